@@ -37,6 +37,7 @@ struct Module {
     struct Disk {
         Text<max_partition_name> name;  ///< Of the partition or the file.
         bool is_image = false, is_direct = false, read_only = false;
+        DiskBus bus = DiskBus::virtio;
         size_t file = 0;  ///< An image's module number.
         u64 iops = 0, bytes_per_second = 0;
     };
@@ -48,6 +49,12 @@ struct Module {
         bool is_router = false;
         Ipv4 address{};
         u64 frames_per_second = 0, bytes_per_second = 0;
+    };
+
+    /// One entry of `pci`: a function's address, or else its vendor and device.
+    struct Function {
+        std::optional<Device> address;
+        u32 id = 0;  ///< The vendor is in the high half.
     };
 
     /// See NetStart::Network.
@@ -100,7 +107,9 @@ struct Module {
     u16 priority = 16, budget_percent = 100;
     u32 period_ms = 100, stop_timeout_ms = 30'000;
     Restart restart = Restart::on_crash;
-    bool manages = false;
+    bool manages = false, boots_from_disk = false;
+    Function functions[max_guest_functions];  ///< A guest's own, or those that a driver matches.
+    size_t function_count = 0;
     Disk disks[max_guest_disks];
     size_t disk_count = 0;
     Nic nics[max_guest_nics];
@@ -118,6 +127,9 @@ struct Module {
     u8 irq = 4;
 
     bool audits = false, allows_no_iommu = false;
+
+    /// Whether the module is a VMM, whose guest does the driving.
+    bool is_driver_vm() const { return role == Role::driver && !kernel_name.view().empty(); }
 };
 
 /// In a name like "diskN.dma", N stands for a digit.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cairn/assignment.hpp>
 #include <cairn/boot_info.hpp>
 #include <cairn/console.hpp>
 #include <cairn/cpu_state.hpp>
@@ -80,6 +81,8 @@ struct ThreadSlot {
     constexpr Selector thread() const { return root() + 1; }
     /// VMM, from slot 1: the SC, with `schedule`. The first thread starts on that of slot 1.
     constexpr Selector sc() const { return root() + 2; }
+    /// VMM with assigned functions: a portal to root that takes a ConfigurationAccess as its word.
+    constexpr Selector functions() const { return root() + 3; }
 };
 
 static_assert(ThreadSlot{1 + max_vcpus}.exceptions() <= selectors::first_free);
@@ -103,6 +106,9 @@ struct Region {
     std::span<u8> bytes() const { return {reinterpret_cast<u8*>(address), size}; }
 };
 
+/// The kind of controller that a guest finds a disk behind.
+enum class DiskBus : u8 { virtio, ahci };
+
 /// One of a guest's disks. Blksvc tells its size.
 struct GuestDisk {
     static constexpr u64 storage_size = 276 * KiB;
@@ -110,9 +116,10 @@ struct GuestDisk {
     Region channel;  ///< A block::Channel.
     Region window;   ///< For data that is copied.
     Region
-        storage;    ///< The VMM's alone, for what it keeps about the disk. Holds anything at first.
-    u32 life;       ///< The client's half of each epoch.
-    u32 is_direct;  ///< Whether segments may also lie in the guest's RAM.
+        storage;   ///< The VMM's alone, for what it keeps about the disk. Holds anything at first.
+    u32 life;      ///< The client's half of each epoch.
+    u8 is_direct;  ///< Whether segments may also lie in the guest's RAM.
+    DiskBus bus;
     char serial[24];  ///< Up to 20 characters by which the guest can find it, and a zero.
 };
 
@@ -165,6 +172,22 @@ struct GuestTrust {
     Region programs[max_guest_programs];  ///< Read-only arrays of ListedFile.
 };
 
+/// A PCI function of the machine's that the guest drives itself; see <cairn/assignment.hpp>.
+struct GuestFunction {
+    static constexpr u64 storage_size = 8 * KiB;
+
+    struct Message {
+        u64 address, data;
+    };
+
+    Device device;
+    u8 first_badge;    ///< Message N signals `selectors::wakeup` with the badge `first_badge` + N.
+    u8 message_count;  ///< At least 1, and no more than its MSI-X table holds. MSI has 1.
+    Region bars[6];    ///< The memory BARs, uncached, with the MSI-X table. The others are empty.
+    Region storage;    ///< The VMM's alone. Holds anything at first.
+    Message messages[max_function_vectors];  ///< For the MSI-X table.
+};
+
 struct GuestStart {
     Name name;
     u64 tsc_hz;
@@ -177,7 +200,7 @@ struct GuestStart {
     u64 unix_tsc;      ///< ...when the TSC read this.
     u8 seed[32];       ///< From the CPU's generator, and new at each start.
     Region ram;        ///< Zeroed, with all rights. Starts at a multiple of 1 GiB; whole MiBs.
-    Region kernel;     ///< Read-only.
+    Region kernel;     ///< Read-only, and empty if the BIOS is to boot from a disk.
     Region initrd;     ///< Read-only, and empty if there is none.
     u32 disk_count, nic_count;
     GuestDisk disks[max_guest_disks];
@@ -185,6 +208,8 @@ struct GuestStart {
     u16 host_cpu[max_vcpus];                  ///< Where each vCPU and its handler live.
     char command_line[max_command_line + 1];  ///< Holds no zero, and is followed by one.
     GuestTrust trust;
+    u32 function_count;
+    GuestFunction functions[max_guest_functions];
 };
 
 /// What a VMM and root both write. It starts as zeroes, and ends after the last vCPU's counters.
@@ -222,7 +247,7 @@ struct ConsoleStart {
     constexpr u64 lasting_size() const { return page_size + client_count * (32 * KiB); }
 };
 
-static_assert(sizeof(GuestStart) == 5928 && sizeof(SerialStart) == 8 &&
+static_assert(sizeof(GuestStart) == 10992 && sizeof(SerialStart) == 8 &&
               sizeof(ConsoleStart) == 3200 &&
               sizeof(GuestControl) == GuestControl::size_for(max_vcpus));
 static_assert(channel_address + ConsoleStart::max_clients * sizeof(ConsoleChannel) <= thread_area);
