@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cairn/address.hpp>
+#include <cairn/assignment.hpp>
 
 namespace cairn::vmm::platform {
 
@@ -18,8 +19,8 @@ struct Equipment {
 /// guest's memory map reserves [legacy_hole, extended_memory), though RAM backs that too.
 inline constexpr GuestPhysical legacy_hole{0xa'0000};
 inline constexpr GuestPhysical extended_memory{1 * MiB};
-inline constexpr GuestPhysical device_hole{3 * GiB};
-inline constexpr GuestPhysical high_ram{4 * GiB};
+inline constexpr GuestPhysical device_hole{guest_hole};
+inline constexpr GuestPhysical high_ram{guest_high_ram};
 
 constexpr u64 low_ram_size(u64 ram_size) {
     return ram_size < device_hole.value ? ram_size : device_hole.value;
@@ -68,9 +69,10 @@ inline constexpr unsigned pit = 0, com2 = 3, com1 = 4, rtc = 8, sci = 9;
 inline constexpr unsigned pci[] = {10, 11};
 }  // namespace irq
 
-/// On the PCI bus. Disk N is in slot `disks` + N, and NIC N in `nics` + N.
+/// On the PCI bus. Disk N is in slot `disks` + N, and likewise for NICs and assigned functions.
 namespace slot {
-inline constexpr unsigned host_bridge = 0, entropy = 1, disks = 2, nics = 10, trust = 18;
+inline constexpr unsigned host_bridge = 0, entropy = 1, disks = 2, nics = 10, trust = 18, ahci = 19,
+                          backend = 20, assigned = 24;
 }
 
 /// The ISA interrupt that a slot's INTA is wired to.

@@ -1,6 +1,8 @@
 #include "vmm/pci/function.hpp"
 
 #include "vmm/pci/bus.hpp"
+#include <algorithm>
+#include <array>
 
 namespace cairn::vmm::pci {
 namespace {
@@ -26,13 +28,11 @@ void Function::add_bar(unsigned bar, Space space, u32 size) {
     allow<u8>(header::cache_line, 0xff);
 }
 
-unsigned Function::link_capability(unsigned size) {
-    u8 offset = state_.next_capability;
-    set(state_.last_link, offset);
+void Function::list_capability(unsigned offset) {
+    set(state_.last_link, u8(offset));
     set(header::status, status::has_capabilities);
-    state_.last_link = offset + 1;
-    state_.next_capability = u8(align_up(offset + size, 4));
-    return offset;
+    state_.last_link = u8(offset + 1);
+    set<u8>(state_.last_link, 0);
 }
 
 void Function::add_intx() {
@@ -40,15 +40,36 @@ void Function::add_intx() {
     allow<u8>(header::interrupt_line, 0xff);
 }
 
+void Function::add_msi() {
+    using Words = std::array<u16, msi::size(msi::wide) / 2>;
+    adopt_msi(add_capability(Words{capability::msi, msi::wide}));
+}
+
+void Function::adopt_msi(unsigned offset) {
+    state_.msi_offset = u8(offset);
+    state_.vector_count = std::max<u8>(state_.vector_count, 1);
+    u16 flags = msi_control();
+    allow(offset + msi::control, msi::enabled);
+    allow(offset + msi::address_low, ~u32{3});
+    if (flags & msi::wide)
+        allow(offset + msi::address_high, ~u32{0});
+    allow<u16>(offset + msi::data(flags), 0xffff);
+    if (flags & msi::maskable)
+        allow<u8>(offset + msi::mask(flags), 1);
+}
+
 void Function::add_msix(unsigned msix_bar, unsigned vectors) {
     add_bar(msix_bar, Space::memory, msix_bar_size);
     state_.msix_bar = u8(msix_bar);
-    state_.vector_count = u8(vectors);
-    state_.msix_offset = u8(add_capability(msix::Capability{capability::msix, 0, u16(vectors - 1),
-                                                            msix_bar, pending_offset | msix_bar}));
-    allow<u16>(state_.msix_offset + offsetof(msix::Capability, control),
-               msix::enabled | msix::masked);
-    for (unsigned vector = 0; vector < vectors; ++vector)
+    adopt_msix(add_capability(msix::Capability{capability::msix, 0, u16(vectors - 1), msix_bar,
+                                               pending_offset | msix_bar}));
+}
+
+void Function::adopt_msix(unsigned offset) {
+    state_.msix_offset = u8(offset);
+    state_.vector_count = u8(msix::vector_count(msix_control()));
+    allow<u16>(offset + offsetof(msix::Capability, control), msix::enabled | msix::masked);
+    for (unsigned vector = 0; vector < vector_count(); ++vector)
         state_.vectors[vector].masked = 1;
 }
 
@@ -66,8 +87,12 @@ void Function::write_configuration(unsigned offset, unsigned size, u32 value) {
 u64 Function::read_bar(unsigned bar, u32 offset, unsigned size) {
     if (bar != state_.msix_bar)
         return read_register(bar, offset, size);
-    return offset < pending_offset ? read_part(state_.vectors, offset, size)
+    return offset < pending_offset ? read_msix(offset, size)
                                    : read_part(state_.pending, offset - pending_offset, size);
+}
+
+u64 Function::read_msix(u32 offset, unsigned size) const {
+    return read_part(state_.vectors, offset, size);
 }
 
 /// Only aligned words of 32 or 64 bits are defined.
@@ -86,9 +111,23 @@ void Function::signal(unsigned vector) {
     const msix::Entry& entry = state_.vectors[vector];
     if (entry.masked || (msix_control() & (msix::enabled | msix::masked)) != msix::enabled ||
         !is_bus_master())
-        state_.pending |= bit(vector);
+        send_msi_or_hold(vector);
     else
         bus_->send_message(u64{entry.address_high} << 32 | entry.address_low, entry.data);
+}
+
+[[gnu::noinline]] void Function::send_msi_or_hold(unsigned vector) {
+    unsigned offset = state_.msi_offset;
+    u16 flags = msi_control();
+    bool is_masked = (flags & msi::maskable) && get<u8>(offset + msi::mask(flags));
+    if (vector != 0 || !uses_msi() || uses_msix() || is_masked || !is_bus_master()) {
+        state_.pending |= bit(vector);
+        return;
+    }
+    u64 address = get<u32>(offset + msi::address_low);
+    if (flags & msi::wide)
+        address |= u64{get<u32>(offset + msi::address_high)} << 32;
+    bus_->send_message(address, get<u16>(offset + msi::data(flags)));
 }
 
 void Function::send_pending() {
@@ -107,7 +146,7 @@ void Function::set_intx(bool asserted) {
 
 void Function::update_line() {
     bus_->set_intx(state_.slot, (get<u16>(header::status) & status::interrupt) && !uses_msix() &&
-                                    !(get<u16>(header::command) & command::no_intx));
+                                    !uses_msi() && !(get<u16>(header::command) & command::no_intx));
 }
 
 }  // namespace cairn::vmm::pci

@@ -1,7 +1,8 @@
-// What all PCI functions have in common: configuration space, BARs, INTx and MSI-X.
+// What all PCI functions have in common: configuration space, BARs, INTx, MSI and MSI-X.
 #pragma once
 
 #include "vmm/pci/registers.hpp"
+#include <cairn/assignment.hpp>
 #include <cairn/bytes.hpp>
 
 namespace cairn::vmm::pci {
@@ -18,7 +19,7 @@ struct Identity {
 /// capabilities before it is attached.
 class Function {
 public:
-    static constexpr unsigned max_vectors = 4;
+    static constexpr unsigned max_vectors = max_function_vectors;
 
     explicit Function(Identity identity);
     Function(const Function&) = delete;
@@ -54,16 +55,29 @@ protected:
     /// `contents` starts with the ID and a zero for the link. Returns its offset.
     template <typename T>
     unsigned add_capability(const T& contents) {
-        unsigned offset = link_capability(sizeof(T));
+        unsigned offset = state_.next_capability;
+        state_.next_capability += align_up(sizeof(T), 4);
         set(offset, contents);
+        list_capability(offset);
         return offset;
     }
 
     /// Gives the function INTA.
     void add_intx();
 
+    /// Gives it MSI, which has only vector 0.
+    void add_msi();
+
     /// Gives it MSI-X, with a BAR of its own.
     void add_msix(unsigned msix_bar, unsigned vectors);
+
+    // For a function that lays out its capabilities itself. It lists each, and then lets this class
+    // act on those for messages. It passes accesses to the MSI-X table on to the last two.
+    void list_capability(unsigned offset);
+    void adopt_msi(unsigned offset);
+    void adopt_msix(unsigned offset);
+    u64 read_msix(u32 offset, unsigned size) const;
+    void write_msix(u32 offset, unsigned size, u64 value);
 
     template <typename T>
     T get(unsigned offset) const {
@@ -84,6 +98,7 @@ protected:
     }
 
     bool is_bus_master() const { return get<u16>(header::command) & command::bus_master; }
+    bool uses_msi() const { return msi_control() & msi::enabled; }
     bool uses_msix() const { return msix_control() & msix::enabled; }
     unsigned vector_count() const { return state_.vector_count; }
 
@@ -92,7 +107,7 @@ protected:
     void signal(unsigned vector);
     void clear_pending_vectors() { state_.pending = 0; }
 
-    /// Reaches the interrupt line unless MSI-X is on, or the guest has disabled INTx.
+    /// Reaches the interrupt line unless MSI or MSI-X is on, or the guest has disabled INTx.
     void set_intx(bool asserted);
 
     /// Accesses to the BARs other than that of MSI-X.
@@ -108,6 +123,7 @@ private:
         u32 bar_sizes[bar_count] = {};
         u8 last_link = header::capabilities;
         u8 next_capability = header::end;
+        u8 msi_offset = 0;
         u8 msix_offset = 0;
         u8 msix_bar = bar_count;
         u8 vector_count = 0;
@@ -117,9 +133,9 @@ private:
     };
     static_assert(std::is_trivially_copyable_v<State>);
 
-    unsigned link_capability(unsigned size);
+    u16 msi_control() const { return state_.msi_offset ? get<u16>(state_.msi_offset + 2) : 0; }
     u16 msix_control() const { return state_.msix_offset ? get<u16>(state_.msix_offset + 2) : 0; }
-    void write_msix(u32 offset, unsigned size, u64 value);
+    void send_msi_or_hold(unsigned vector);
     void send_pending();
     void update_line();
 

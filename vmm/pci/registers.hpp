@@ -26,13 +26,40 @@ inline constexpr u16 interrupt = 1 << 3, has_capabilities = 1 << 4;
 /// The value is the lowest bit of a BAR.
 enum class Space : u8 { memory, ports };
 
-namespace capability {
-inline constexpr u8 vendor_specific = 0x09, msix = 0x11;
+/// The other flags of a memory BAR. A wide one has 64 bits, and takes the next BAR's place too.
+namespace bar_flag {
+inline constexpr u32 wide = 1 << 2, prefetchable = 1 << 3;
 }
+
+namespace capability {
+inline constexpr u8 power = 0x01, msi = 0x05, vendor_specific = 0x09, express = 0x10, msix = 0x11;
+}
+
+/// Section 6.8.1. The control word decides where the later registers are.
+namespace msi {
+inline constexpr u16 enabled = 1 << 0, wide = 1 << 7, maskable = 1 << 8;
+inline constexpr unsigned control = 2, address_low = 4, address_high = 8;
+
+constexpr unsigned data(u16 flags) {
+    return flags & wide ? 12 : 8;
+}
+
+constexpr unsigned mask(u16 flags) {
+    return data(flags) + 4;
+}
+
+constexpr unsigned size(u16 flags) {
+    return flags & maskable ? mask(flags) + 8 : data(flags) + 2;
+}
+}  // namespace msi
 
 /// Section 6.8.2.
 namespace msix {
 inline constexpr u16 masked = 1 << 14, enabled = 1 << 15;
+
+constexpr unsigned vector_count(u16 control) {
+    return (control & 0x7ff) + 1;
+}
 
 struct Capability {
     u8 id, next;
