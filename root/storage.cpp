@@ -5,12 +5,12 @@
 namespace cairn::root {
 namespace {
 
-constexpr u64 window_size = 1 * MiB, sector_size = 512;
+constexpr u64 sector_size = 512;
 
 // A VMM has each disk's channel, its window and, between gaps, its storage. Blksvc has those of RAM
 // disks, and their images, which lie below 4 GiB.
 constexpr u64 vmm_stride =
-    sizeof(block::Channel) + window_size + GuestDisk::storage_size + 2 * page_size;
+    sizeof(block::Channel) + disk_window_size + GuestDisk::storage_size + 2 * page_size;
 constexpr u64 scratch_address = 0x5000'0000, window_area = 4 * GiB, image_area = 8 * GiB;
 
 /// Controllers get a guest's RAM by way of this mapping in root, so that releasing it takes the RAM
@@ -83,7 +83,7 @@ Result<void> Storage::create_lasting_parts(size_t service_count) {
 Result<void> Storage::create_disk(Disk& disk) {
     disk.lease.bind(service_->control<BlockControl>().disks[&disk - disks_].link);
     disk.channel = TRY(memory_.take(sizeof(block::Channel)));
-    disk.window = TRY(memory_.take(window_size));
+    disk.window = TRY(memory_.take(disk_window_size));
     if (!disk.settings->file) {
         for (Driver* controller : controllers())
             TRY(controller->allow(disk.window));
@@ -185,7 +185,7 @@ Result<void> Storage::furnish_disk(Process& process, Disk& disk, BlockStart::Dis
         return {};
     }
 
-    start.window.cpu.address = window_area + number * window_size;
+    start.window.cpu.address = window_area + number * disk_window_size;
     TRY(process.map_shared(start.window.cpu.address, disk.window, read_write));
     PhysicalRange file = memory_.module(settings.file);
     start.image = {image_area + number * 4 * GiB, align_up(file.size, sector_size)};

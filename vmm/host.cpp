@@ -54,6 +54,10 @@ void signal_net(unsigned nic) {
     (void)Semaphore{{selectors::clients + nic}}.up();
 }
 
+void signal_client() {
+    (void)Semaphore{{selectors::clients}}.up();
+}
+
 std::optional<u64> random() {
     return random_word();
 }

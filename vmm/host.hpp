@@ -39,6 +39,7 @@ struct LockSemaphore {
 void signal_console();
 void signal_block();
 void signal_net(unsigned nic);
+void signal_client();  ///< A driver VM's.
 
 /// From the CPU's generator, which the machine must have. Gives nothing if that has failed.
 std::optional<u64> random();

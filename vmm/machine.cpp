@@ -26,10 +26,11 @@ Machine::Machine(const GuestStart& start, const GuestControl& control, ConsoleCh
       memory(start.ram.bytes(), platform::device_hole), origin(start_time(start)),
       chipset({time, start.tsc_hz}, origin.unix_seconds, equipment),
       clock(memory, origin, equipment.cpu_count),
-      com1_(chipset, Com::first, channels[0], start.tsc_hz), control_(control),
-      hosts_(start.host_cpu, start.cpu_count) {
+      com1_(chipset, Com::first, start.backend.is_present() ? channels[0].log : channels[0].output,
+            channels[0].input, start.tsc_hz),
+      control_(control), hosts_(start.host_cpu, start.cpu_count) {
     if (equipment.has_com2)
-        com2_.emplace(chipset, Com::second, channels[1], start.tsc_hz);
+        com2_.emplace(chipset, Com::second, channels[1].output, channels[1].input, start.tsc_hz);
     if (start.has_seed)
         chipset.pci().attach(platform::slot::entropy, entropy_);
 }
@@ -66,6 +67,12 @@ void Machine::attach_trust(const GuestStart& start) {
     chipset.pci().attach(platform::slot::trust, *trust_);
 }
 
+Result<void> Machine::attach_backend(const GuestBackend& grant) {
+    backend_ = new (grant.storage.bytes().data()) Backend(*this, grant);
+    chipset.pci().attach(platform::slot::backend, *backend_);
+    return backend_->map_memory();
+}
+
 Result<void> Machine::map_memory(Region ram) const {
     if (trust_)
         return trust_->map_memory();
@@ -96,6 +103,8 @@ u64 Machine::time() {
 
 void Machine::answer_signals(u64 badges) {
     badges |= std::exchange(deferred_badges_, 0);
+    if (backend_ && (badges & (bit(root_badge) | bit(block_badge) | bit(net_badge))))
+        backend_->answer_signal();
     if (badges & (bit(host::own_badge) | bit(block_badge))) {
         for (virtio::Disk* disk : std::span(disks_, disk_count_))
             disk->answer_signal();

@@ -1,6 +1,7 @@
 // What a guest's vCPUs share.
 #pragma once
 
+#include "vmm/backend/device.hpp"
 #include "vmm/cpu/paravirtual_clock.hpp"
 #include "vmm/lock.hpp"
 #include "vmm/serial_link.hpp"
@@ -28,6 +29,7 @@ public:
 
     void attach_nics(std::span<const GuestNic> grants);
     void attach_trust(const GuestStart& start);
+    Result<void> attach_backend(const GuestBackend& grant);
 
     /// Fills the guest's address space, once all devices are attached.
     Result<void> map_memory(Region ram) const;
@@ -127,6 +129,7 @@ private:
     virtio::Disk* disks_[max_guest_disks] = {};
     virtio::Nic* nics_[max_guest_nics] = {};
     trust::Device* trust_ = nullptr;
+    Backend* backend_ = nullptr;
     virtio::Entropy entropy_{memory};
 };
 

@@ -87,6 +87,8 @@ Result<void> launch(const GuestStart& start) {
     machine.attach_nics({start.nics, start.nic_count});
     if (start.trust.program_count != 0)
         machine.attach_trust(start);
+    if (start.backend.is_present())
+        TRY(machine.attach_backend(start.backend));
     TRY(machine.map_memory(start.ram));
 
     TRY(Semaphore::create(lock_semaphore.selector, own_domain));
@@ -94,6 +96,8 @@ Result<void> launch(const GuestStart& start) {
         TRY(create_vcpu(start, machine, {number}));
 
     // This thread runs on the SC of vCPU 0, so that goes last.
+    if (start.backend.is_present())
+        TRY(SchedulingContext{{selectors::idle_time}}.bind(Vcpu{{{VcpuSlot{0}.vcpu()}}}));
     for (unsigned number = start.cpu_count; number-- > 0;) {
         VcpuSlot slot{number};
         TRY(SchedulingContext{{slot.handler().sc()}}.bind(Vcpu{{{slot.vcpu()}}}));

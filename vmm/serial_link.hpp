@@ -10,8 +10,8 @@ namespace cairn::vmm {
 /// Output leaves in batches, so that the console does not wake up for each byte.
 class SerialLink {
 public:
-    SerialLink(Chipset& chipset, Com port, ConsoleChannel& channel, u64 tsc_hz)
-        : chipset_(chipset), port_(port), output_(channel.output, {}), input_(channel.input, {}),
+    SerialLink(Chipset& chipset, Com port, ByteRing& output, ByteRing& input, u64 tsc_hz)
+        : chipset_(chipset), port_(port), output_(output, {}), input_(input, {}),
           batch_time_(tsc_hz / batches_per_second) {}
 
     /// Due after each change of the chipset.

@@ -21,14 +21,15 @@ inline constexpr size_t max_name_length = 31;
 inline constexpr size_t max_command_line = 4095;
 
 namespace selectors {
-inline constexpr Selector domain = 32;    ///< VMM: its own PD, with `create` and `receive`.
-inline constexpr Selector manage = 33;    ///< Console: a portal that takes a ManagementRequest.
-inline constexpr Selector block = 34;     ///< VMM with disks: blksvc's semaphore, with `up`.
-inline constexpr Selector wakeup = 35;    ///< The component's semaphore, with `up` and `down`.
-inline constexpr Selector console = 36;   ///< The console's semaphore, with `up`.
-inline constexpr Selector timer = 37;     ///< A semaphore that never goes up, with `down`.
-inline constexpr Selector clients = 64;   ///< Each peer's semaphore, with `up`.
-inline constexpr Selector threads = 256;  ///< See ThreadSlot.
+inline constexpr Selector domain = 32;     ///< VMM: its own PD, with `create` and `receive`.
+inline constexpr Selector manage = 33;     ///< Console: a portal that takes a ManagementRequest.
+inline constexpr Selector block = 34;      ///< VMM with disks: blksvc's semaphore, with `up`.
+inline constexpr Selector wakeup = 35;     ///< The component's semaphore, with `up` and `down`.
+inline constexpr Selector console = 36;    ///< The console's semaphore, with `up`.
+inline constexpr Selector timer = 37;      ///< A semaphore that never goes up, with `down`.
+inline constexpr Selector idle_time = 38;  ///< Driver VM: a second SC for its vCPU.
+inline constexpr Selector clients = 64;    ///< Each peer's semaphore, with `up`.
+inline constexpr Selector threads = 256;   ///< See ThreadSlot.
 inline constexpr Selector first_free = 3072;
 }  // namespace selectors
 
@@ -188,6 +189,17 @@ struct GuestFunction {
     Message messages[max_function_vectors];  ///< For the MSI-X table.
 };
 
+/// What a driver VM's guest is to see of its driver's memory; see <cairn/backend.hpp>. Its client
+/// is signalled through `selectors::clients`, and its COM1 writes to the log.
+struct GuestBackend {
+    static constexpr u64 storage_size = 4 * KiB;
+
+    Region start, control, channel, windows;  ///< Whole pages.
+    Region storage;                           ///< The VMM's alone.
+
+    bool is_present() const { return storage.size != 0; }
+};
+
 struct GuestStart {
     Name name;
     u64 tsc_hz;
@@ -210,6 +222,7 @@ struct GuestStart {
     GuestTrust trust;
     u32 function_count;
     GuestFunction functions[max_guest_functions];
+    GuestBackend backend;
 };
 
 /// What a VMM and root both write. It starts as zeroes, and ends after the last vCPU's counters.
@@ -247,7 +260,7 @@ struct ConsoleStart {
     constexpr u64 lasting_size() const { return page_size + client_count * (32 * KiB); }
 };
 
-static_assert(sizeof(GuestStart) == 10992 && sizeof(SerialStart) == 8 &&
+static_assert(sizeof(GuestStart) == 11072 && sizeof(SerialStart) == 8 &&
               sizeof(ConsoleStart) == 3200 &&
               sizeof(GuestControl) == GuestControl::size_for(max_vcpus));
 static_assert(channel_address + ConsoleStart::max_clients * sizeof(ConsoleChannel) <= thread_area);

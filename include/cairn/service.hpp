@@ -75,6 +75,12 @@ struct DriverControl {
 inline constexpr unsigned max_controllers = 16, max_disks = 128;
 inline constexpr size_t max_partition_name = 111;
 
+/// Data that is copied crosses a window of the disk's own. Those of partitions lie in one range
+/// with blksvc's scratch memory, which is all that a controller needs to reach without direct
+/// disks.
+inline constexpr u64 disk_window_size = 1 * MiB,
+                     max_windows_size = (max_disks + 1) * disk_window_size;
+
 /// Disk N's channel is at `disk_channel(N)`, and its VMM is signalled through `selectors::clients`
 /// + N. Controller N's is at `controller_channel(N)`, and its driver is `controllers` + N.
 struct BlockStart {

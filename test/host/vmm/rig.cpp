@@ -67,7 +67,8 @@ Rig::Rig(Virtualization virtualization, bool has_lengths, const Setup& setup)
             .manages = setup.manages,
             .unix_seconds = unix_seconds,
             .ram = {reinterpret_cast<u64>(ram.data()), ram.size()},
-            .trust = setup.trust},
+            .trust = setup.trust,
+            .backend = setup.backend},
       others(start.cpu_count - 1) {
     current = this;
     log_sink = [](std::string_view line) { current->logged += line; };
@@ -226,6 +227,10 @@ void signal_net(unsigned) {
     ++Rig::current->net_signals;
     if (Rig::current->on_net_signal)
         Rig::current->on_net_signal();
+}
+
+void signal_client() {
+    ++Rig::current->client_signals;
 }
 
 std::optional<u64> random() {

@@ -62,6 +62,7 @@ struct Setup {
     bool manages = false;
     u64 ram_size = 64 * KiB;
     GuestTrust trust{};
+    GuestBackend backend{};
 };
 
 /// Also plays vCPU 0, which starts in flat 32-bit protected mode. The others have had no exit yet.
@@ -82,7 +83,7 @@ struct Rig : Player {
     bool tells_length;
     u64 now = start_tsc;
     unsigned fetches = 0;
-    unsigned console_signals = 0, net_signals = 0;
+    unsigned console_signals = 0, net_signals = 0, client_signals = 0;
     std::function<void()> on_net_signal;
     std::string logged;
     std::vector<u8> ram;
