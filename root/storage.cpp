@@ -213,7 +213,8 @@ Result<void> Storage::connect(Disks disks, Process& vmm, GuestStart& start) {
                  .storage = {channel + vmm_stride - page_size - GuestDisk::storage_size,
                              GuestDisk::storage_size},
                  .life = disk.lease.next_life(),
-                 .is_direct = disk.settings->is_direct};
+                 .is_direct = disk.settings->is_direct,
+                 .bus = disk.settings->bus};
         disk.settings->name.view().copy(given.serial, 20);
         std::ranges::fill(Memory::view(disk.window), 0);
         TRY(vmm.map_shared(given.channel.address, disk.channel, read_write));

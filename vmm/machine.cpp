@@ -36,7 +36,7 @@ Machine::Machine(const GuestStart& start, const GuestControl& control, ConsoleCh
 }
 
 bool Machine::attach_disks(std::span<const GuestDisk> grants) {
-    using Presence = virtio::Disk::Presence;
+    using Presence = Drive::Presence;
     bool has_all = true;
     for (unsigned number = 0; number < grants.size(); ++number) {
         const GuestDisk& grant = grants[number];
@@ -106,8 +106,8 @@ void Machine::answer_signals(u64 badges) {
     if (backend_ && (badges & (bit(root_badge) | bit(block_badge) | bit(net_badge))))
         backend_->answer_signal();
     if (badges & (bit(host::own_badge) | bit(block_badge))) {
-        for (virtio::Disk* disk : std::span(disks_, disk_count_))
-            disk->answer_signal();
+        for (Drive* drive : drives())
+            drive->answer_signal();
     }
     if (badges & (bit(host::own_badge) | bit(net_badge))) {
         for (virtio::Nic* nic : std::span(nics_, nic_count_))

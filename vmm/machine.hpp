@@ -27,6 +27,9 @@ public:
     /// missing.
     [[nodiscard]] bool attach_disks(std::span<const GuestDisk> grants);
 
+    /// In the order of the guest's disks.
+    std::span<Drive* const> drives() const { return {disks_, disk_count_}; }
+
     void attach_nics(std::span<const GuestNic> grants);
     void attach_trust(const GuestStart& start);
     Result<void> attach_backend(const GuestBackend& grant);
@@ -126,7 +129,7 @@ private:
     unsigned disk_count_ = 0, nic_count_ = 0;
 
     /// Each lives in its grant's storage.
-    virtio::Disk* disks_[max_guest_disks] = {};
+    Drive* disks_[max_guest_disks] = {};
     virtio::Nic* nics_[max_guest_nics] = {};
     trust::Device* trust_ = nullptr;
     Backend* backend_ = nullptr;

@@ -41,7 +41,7 @@ constexpr u32 access(u32 offset, unsigned size) {
 
 Device::Device(GuestMemory& memory, const Model& model, std::string_view name)
     : Function({pci_vendor, u16(first_pci_device + model.type), model.class_code, 1}),
-      memory_(memory), queue_count_(model.queue_count), name_("{}", name) {
+      memory_(memory), complain(name), queue_count_(model.queue_count) {
     add_bar(port_bar, pci::Space::ports, port_bar_size);
     add_bar(register_bar, pci::Space::memory, page_size);
     add_intx();

@@ -1,7 +1,7 @@
 // What all virtio devices have in common: the PCI transport, their status and their queues.
 #pragma once
 
-#include "lib/log.hpp"
+#include "vmm/complaints.hpp"
 #include "vmm/pci/function.hpp"
 #include "vmm/virtio/queue.hpp"
 
@@ -70,17 +70,6 @@ protected:
     /// Stops the device until the driver resets it.
     void fail(std::string_view reason);
 
-    /// Logs the first few complaints, and then ever fewer.
-    template <typename... Arguments>
-    [[gnu::cold, gnu::noinline]] void complain(Format<sizeof...(Arguments)> format,
-                                               const Arguments&... arguments) {
-        if (++complaints_ <= unabridged_complaints)
-            log("{}: {}", name_.view(), Text<max_log_line>(format, arguments...).view());
-        else if (is_power_of_two(complaints_))
-            log("{}: {} ({} errors so far)", name_.view(),
-                Text<max_log_line>(format, arguments...).view(), complaints_);
-    }
-
     /// The queue may hold new chains.
     virtual void serve(unsigned queue) = 0;
 
@@ -94,10 +83,9 @@ protected:
     virtual u64 read_device_configuration(u32 /*offset*/, unsigned /*size*/) { return 0; }
 
     GuestMemory& memory_;
+    Complaints complain;
 
 private:
-    static constexpr u64 unabridged_complaints = 10;
-
     struct QueueState {
         Queue::Layout layout;
         u16 vector = no_vector;
@@ -142,8 +130,6 @@ private:
     u64 offered_ = feature::version_1 | feature::indirect | feature::event_index;
     bool is_quiesced_ = false;
     State state_;
-    u64 complaints_ = 0;
-    Text<16> name_;
 };
 
 }  // namespace cairn::vmm::virtio

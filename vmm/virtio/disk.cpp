@@ -1,59 +1,37 @@
-// What a disk tells the guest about itself, and how it understands the guest's requests.
 #include "vmm/virtio/disk.hpp"
 
 namespace cairn::vmm::virtio {
 
-using block::Operation;
-using disk::Outcome, disk::sector_size;
+using block::Status;
 
 namespace {
 
-constexpr u64 max_size = 1 * GiB;  ///< Of a part. It fits the 32 bits in which the guest is told.
-
-block::Channel& channel_of(const GuestDisk& grant) {
-    return *reinterpret_cast<block::Channel*>(grant.channel.address);
-}
-
-/// Makes the limits whole blocks. Returns false if the unit makes no sense.
-bool sanitize(block::Unit& unit) {
-    if (!is_power_of_two(unit.block_size) || unit.block_size < sector_size ||
-        unit.block_size > page_size)
-        return false;
-    for (u64* limit : {&unit.max_transfer, &unit.max_write_zeroes, &unit.max_discard})
-        *limit = align_down(std::min(*limit, max_size), unit.block_size);
-    return unit.max_transfer != 0 && unit.size % unit.block_size == 0;
+bool has_status_byte(const GuestMemory& memory, const Chain& chain) {
+    return chain.writable != 0 &&
+           (chain.is_in_ram || memory.contains(chain.last().address, chain.last().size));
 }
 
 }  // namespace
 
 Disk::Disk(GuestMemory& memory, const GuestDisk& grant, unsigned number)
     : Device(memory, {2, 0x01'80'00, 1, sizeof(disk::Configuration)}, Text<16>("disk{}", number)),
-      grant_(grant), client_(channel_of(grant), grant.life), state_(grant.window.size) {
+      JobRunner(memory, grant, number) {
     for (u32 index = 0; index < disk::serial_size && grant.serial[index]; ++index)
         serial_[index] = grant.serial[index];
+    abandon();
 }
 
 Disk::Presence Disk::connect() {
-    client_.poll(*this);
-    if (!client_.is_connected())
-        return Presence::awaited;
-    const block::Channel& channel = channel_of(grant_);
-    bool exists = channel.unit_count != 0;
-    unit_ = channel.units[0];
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // No second load after the checks.
-    if (!exists || !sanitize(unit_)) {
-        complain("blksvc has no usable disk \"{}\"; its log says why, and which there are",
-                 std::string_view(grant_.serial));
-        return Presence::missing;
-    }
-
+    Presence presence = Drive::connect();
+    if (presence != Presence::present)
+        return presence;
     using namespace disk::feature;
     offer(size_max | segment_max | block_size | flush);
-    if (unit_.flags & block::Unit::read_only)
+    if (is_read_only())
         offer(read_only);
     else
         offer((unit_.max_discard ? discard : 0) | (unit_.max_write_zeroes ? write_zeroes : 0));
-    return Presence::present;
+    return presence;
 }
 
 /// A request within these limits has no more segments than a part can carry, and none that is
@@ -61,7 +39,7 @@ Disk::Presence Disk::connect() {
 u64 Disk::read_device_configuration(u32 offset, unsigned size) {
     u64 largest_segment = unit_.max_transfer;
     if (!grant_.is_direct)
-        largest_segment = std::min(largest_segment, state_.slots.largest());
+        largest_segment = std::min(largest_segment, largest_copy());
     disk::Configuration configuration{
         .sectors = unit_.size / sector_size,
         .size_max = u32(std::max(largest_segment, page_size)),
@@ -77,14 +55,38 @@ u64 Disk::read_device_configuration(u32 offset, unsigned size) {
     return pci::read_part(configuration, offset, size);
 }
 
+void Disk::serve(unsigned /*queue*/) {
+    advance();
+}
+
+void Disk::abandon() {
+    drop_jobs();
+    unused_.count = 0;
+    for (u8 number = disk_job_count; number-- > 0;)
+        unused_.push(number);
+}
+
+u8 Disk::next_job() {
+    for (;;) {
+        DiskRequest& job = record(unused_.top());
+        if (!take(0, job.data))
+            return no_job;
+        if (!has_status_byte(memory_, job.data)) [[unlikely]] {
+            fail("a request has no byte in RAM for its status");
+            return no_job;
+        }
+        u8 number = unused_.pop();
+        if (decode(job))
+            return number;
+        conclude(number);
+    }
+}
+
 /// The chain has a writable byte for the outcome. Returns whether there is anything to send.
-bool Disk::decode(Job& job) {
-    const Chain& chain = job.chain;
-    job.outcome = Outcome::ok;
-    job.needs_flush = false;
-    job.parts = 0;
+bool Disk::decode(DiskRequest& job) {
+    const Chain& chain = job.data;
+    job.clear();
     job.filled = 0;
-    job.cursor = {};
     if (!chain.is_in_ram)
         return refuse(job, "has a buffer outside RAM");
     if (chain.readable < sizeof(disk::Header))
@@ -98,12 +100,10 @@ bool Disk::decode(Job& job) {
         return given == 0 ? aim(job, Operation::read, header.sector, wanted)
                           : refuse(job, "reads into a buffer that is not writable");
     case disk::Type::write:
+        job.needs_flush = writes_through();
         return wanted == 0 ? aim(job, Operation::write, header.sector, given)
                            : refuse(job, "writes from a buffer that is not readable");
-    case disk::Type::flush:
-        job.operation = Operation::flush;
-        job.offset = job.size = 0;
-        return true;
+    case disk::Type::flush: job.make_flush(); return true;
     case disk::Type::serial:
         job.filled = std::min(wanted, disk::serial_size);
         chain.skip(job.cursor, given);
@@ -111,43 +111,36 @@ bool Disk::decode(Job& job) {
         return false;
     case disk::Type::discard: return decode_range(job, Operation::discard);
     case disk::Type::write_zeroes: return decode_range(job, Operation::write_zeroes);
-    default: job.outcome = Outcome::unsupported; return false;
+    default: job.status = Status::unsupported; return false;
     }
 }
 
-[[gnu::noinline]] bool Disk::decode_range(Job& job, Operation operation) {
-    if (job.chain.readable != sizeof(disk::Header) + sizeof(disk::Range))
+[[gnu::noinline]] bool Disk::decode_range(DiskRequest& job, Operation operation) {
+    if (job.data.readable != sizeof(disk::Header) + sizeof(disk::Range))
         return refuse(job, "does not have exactly one range");
-    auto range = job.chain.read<disk::Range>(memory_, job.cursor);
+    auto range = job.data.read<disk::Range>(memory_, job.cursor);
     u32 known = operation == Operation::write_zeroes ? disk::Range::may_unmap : 0;
     if ((range.flags & ~known) || limit_of(operation) == 0) {
-        job.outcome = Outcome::unsupported;
+        job.status = Status::unsupported;
         return false;
     }
+    job.needs_flush = writes_through();
     return aim(job, operation, range.sector, range.sectors * sector_size);
 }
 
-bool Disk::aim(Job& job, Operation operation, u64 sector, u64 size) {
-    job.operation = operation;
-    job.offset = sector * sector_size;
-    job.size = size;
-    if (sector > unit_.size / sector_size || size > unit_.size - job.offset)
-        return refuse(job, "reaches past the disk's end");
-    if ((job.offset | size) & (unit_.block_size - 1))
-        return refuse(job, "is not whole blocks");
-    if (operation != Operation::read) {
-        if (unit_.flags & block::Unit::read_only)
-            return refuse(job, "would change a read-only disk");
-        // A driver that cannot flush relies on each write being stable (section 5.2.6.2).
-        job.needs_flush = !has_accepted(disk::feature::flush);
+/// The length that the driver is told covers only bytes that were all written.
+void Disk::conclude(u8 number) {
+    using enum disk::Outcome;
+    DiskRequest& job = record(number);
+    disk::Outcome outcome = ok;
+    if (job.status != Status::ok) [[unlikely]] {
+        outcome = job.status == Status::unsupported ? unsupported : io_error;
+        job.filled = 0;
     }
-    return size != 0;
-}
-
-[[gnu::cold, gnu::noinline]] bool Disk::refuse(Job& job, std::string_view reason) {
-    complain("a request {}; the guest gets an I/O error", reason);
-    job.outcome = Outcome::io_error;
-    return false;
+    Buffer last = job.data.last();
+    (void)memory_.write(last.address + (last.size - 1), std::to_underlying(outcome));
+    put(0, job.data, job.filled + (job.filled == job.data.writable - 1));
+    unused_.push(number);
 }
 
 }  // namespace cairn::vmm::virtio

@@ -5,7 +5,6 @@
 
 namespace cairn::vmm::virtio::disk {
 
-inline constexpr u64 sector_size = 512;
 inline constexpr u32 serial_size = 20;
 
 namespace feature {

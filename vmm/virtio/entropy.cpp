@@ -34,7 +34,7 @@ bool Entropy::fill(const Chain& chain) {
             return false;
         words[index] = *word;
     }
-    Chain::Cursor cursor;
+    BufferCursor cursor;
     chain.skip(cursor, chain.readable);
     chain.write(memory_, cursor, {reinterpret_cast<const u8*>(words), size});
     put(0, chain, size);

@@ -132,7 +132,7 @@ bool Nic::send(const Chain& chain) {
     if (!sender_.has_room(size) && sender_.may_sleep(size)) [[unlikely]]
         return false;
 
-    Chain::Cursor cursor;
+    BufferCursor cursor;
     net::Descriptor frame = descriptor_for(chain.read<NetHeader>(memory_, cursor), size);
     if (frame.offloads != Offloads::none &&
         !(has(frame.offloads, Offloads::checksum) && is_within(frame.offloads, state_.sends)))
@@ -215,7 +215,7 @@ bool Nic::deliver(const net::Descriptor& frame) {
             complain("a frame is too long for the driver's buffers; it is dropped");
         return delivery != Delivery::starved;
     }
-    Chain::Cursor cursor;
+    BufferCursor cursor;
     chain.write(memory_, cursor, header);
     chain.write(memory_, cursor, bytes);
     put(receive_queue, chain, sizeof(NetHeader) + frame.size);
@@ -250,7 +250,7 @@ bool Nic::deliver(const net::Descriptor& frame) {
     u16 limit = has_accepted(net_feature::merged_buffers) ? size_of(receive_queue) : 1;
     Chain further;
     const Chain* chain = &first;
-    Chain::Cursor cursor;
+    BufferCursor cursor;
     first.skip(cursor, sizeof(NetHeader));
     u32 room = first.writable - sizeof(NetHeader);
     for (Bytes bytes : pieces) {

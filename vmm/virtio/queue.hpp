@@ -1,6 +1,7 @@
 // The device's end of a split virtqueue (Virtio 1.2, section 2.7).
 #pragma once
 
+#include "lib/power_of_two.hpp"
 #include "vmm/virtio/chain.hpp"
 #include <cairn/virtio.hpp>
 #include <string_view>
@@ -8,11 +9,6 @@
 namespace cairn::vmm::virtio {
 
 using namespace cairn::virtio;
-
-/// The standard's has_single_bit() needs libgcc.
-constexpr bool is_power_of_two(u64 value) {
-    return value != 0 && (value & (value - 1)) == 0;
-}
 
 /// How a driver has broken a queue.
 enum class Breach : u8 { none, size, place, index, head, link, loop, table, order, length };

@@ -1,5 +1,5 @@
 virtio_rig := test/host/virtio/rig.cpp vmm/memory/guest_memory.cpp \
-    $(wildcard vmm/devices/*.cpp vmm/pci/*.cpp vmm/virtio/*.cpp)
+    $(wildcard vmm/devices/*.cpp vmm/disk/*.cpp vmm/pci/*.cpp vmm/virtio/*.cpp)
 trust_rig := $(virtio_rig) test/host/trust/mappings.cpp $(wildcard vmm/trust/*.cpp)
 
 $(call host_test,virtio,$(wildcard test/host/virtio/*_test.cpp) $(trust_rig),\

@@ -6,7 +6,7 @@
 #include <cairn/types.hpp>
 #include <optional>
 
-namespace cairn::vmm::virtio {
+namespace cairn::vmm {
 
 /// Hands out runs of slots, lowest first, so that a light load stays in the cache.
 class WindowSlots {
@@ -57,4 +57,4 @@ private:
     unsigned count_;
 };
 
-}  // namespace cairn::vmm::virtio
+}  // namespace cairn::vmm
