@@ -3,7 +3,7 @@ include vmm/trust/bearssl.mk
 
 # All but main.cpp and host.cpp also runs in host tests.
 vmm_logic := vmm/machine.cpp vmm/serial_link.cpp $(emulator_sources) \
-    $(wildcard vmm/backend/*.cpp) \
+    $(wildcard vmm/assigned/*.cpp vmm/backend/*.cpp) \
     $(wildcard vmm/cpu/*.cpp vmm/devices/*.cpp vmm/disk/*.cpp vmm/pci/*.cpp vmm/trust/*.cpp vmm/virtio/*.cpp)
 
 $(call component,$(BUILD)/cairn/vmm,vmm/main.cpp vmm/host.cpp $(vmm_logic) \

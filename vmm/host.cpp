@@ -31,7 +31,12 @@ Result<void> map(Region memory, GuestPhysical address, Rights rights) {
 }
 
 void unmap(GuestPhysical address, u64 size) {
-    must(release({Space::guest, address.page(), size / page_size}), "unmap the guest's RAM");
+    must(release({Space::guest, address.page(), size / page_size}), "unmap the guest's memory");
+}
+
+u32 configure(ConfigurationAccess access) {
+    ThreadSlot slot = ThreadSlot::of_stack(reinterpret_cast<u64>(__builtin_frame_address(0)));
+    return u32(must(Portal{{slot.functions()}}.call(std::bit_cast<u64>(access)), "call root").word);
 }
 
 void LockSemaphore::up() {

@@ -31,6 +31,9 @@ Result<void> map(Region memory, GuestPhysical address, Rights rights);
 /// Takes back all of each mapping that overlaps the range. No vCPU can use them afterwards.
 void unmap(GuestPhysical address, u64 size);
 
+/// Has root carry out an access to an assigned function, and returns what was read.
+u32 configure(ConfigurationAccess access);
+
 struct LockSemaphore {
     static void up();
     static void down();

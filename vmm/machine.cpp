@@ -1,5 +1,6 @@
 #include "vmm/machine.hpp"
 
+#include "lib/log.hpp"
 #include <new>
 
 namespace cairn::vmm {
@@ -7,7 +8,8 @@ namespace {
 
 static_assert(platform::max_cpus == max_vcpus);
 static_assert(platform::slot::disks + max_guest_disks <= platform::slot::nics &&
-              platform::slot::nics + max_guest_nics <= platform::slot::trust);
+              platform::slot::nics + max_guest_nics <= platform::slot::trust &&
+              platform::slot::assigned + max_guest_functions <= pci::slot_count);
 
 u64 tsc_at_start, latest_tsc;
 
@@ -22,7 +24,7 @@ TimeOrigin start_time(const GuestStart& start) {
 }  // namespace
 
 Machine::Machine(const GuestStart& start, const GuestControl& control, ConsoleChannel* channels)
-    : equipment{start.cpu_count, start.manages != 0},
+    : equipment{start.cpu_count, start.manages != 0, assigned::high_window(start)},
       memory(start.ram.bytes(), platform::device_hole), origin(start_time(start)),
       chipset({time, start.tsc_hz}, origin.unix_seconds, equipment),
       clock(memory, origin, equipment.cpu_count),
@@ -73,6 +75,21 @@ Result<void> Machine::attach_backend(const GuestBackend& grant) {
     return backend_->map_memory();
 }
 
+bool Machine::attach_functions(std::span<const GuestFunction> grants) {
+    for (const GuestFunction& grant : grants) {
+        auto* function =
+            new (grant.storage.bytes().data()) assigned::Function(grant, function_count_);
+        if (!chipset.pci().attach(platform::slot::assigned + function_count_, *function)) {
+            log("the BARs of assigned function {} do not fit below 4 GiB; give the guest fewer "
+                "functions",
+                function_count_);
+            return false;
+        }
+        functions_[function_count_++] = function;
+    }
+    return true;
+}
+
 Result<void> Machine::map_memory(Region ram) const {
     if (trust_)
         return trust_->map_memory();
@@ -117,7 +134,12 @@ void Machine::answer_signals(u64 badges) {
         for_each_sender(
             [&](auto& sender) { batch_deadline_ = std::min(batch_deadline_, sender.deadline()); });
     }
-    if (!(badges & ~(bit(block_badge) | bit(net_badge))))
+    badges &= ~(bit(block_badge) | bit(net_badge));
+    if (!badges)
+        return;
+    for (assigned::Function* function : std::span(functions_, function_count_))
+        function->answer_signals(badges);
+    if (badges % bit(first_function_badge) == 0)
         return;
     com1_.exchange();
     if (com2_)

@@ -1,6 +1,7 @@
 // What a guest's vCPUs share.
 #pragma once
 
+#include "vmm/assigned/function.hpp"
 #include "vmm/backend/device.hpp"
 #include "vmm/cpu/paravirtual_clock.hpp"
 #include "vmm/lock.hpp"
@@ -33,6 +34,9 @@ public:
     void attach_nics(std::span<const GuestNic> grants);
     void attach_trust(const GuestStart& start);
     Result<void> attach_backend(const GuestBackend& grant);
+
+    /// Returns false, and logs why, if the BARs do not fit.
+    [[nodiscard]] bool attach_functions(std::span<const GuestFunction> grants);
 
     /// Fills the guest's address space, once all devices are attached.
     Result<void> map_memory(Region ram) const;
@@ -126,11 +130,12 @@ private:
     u64 batch_deadline_ = never;  ///< No later than any sender's.
     std::optional<Ending> ending_;
     Lock<host::LockSemaphore> lock_;
-    unsigned disk_count_ = 0, nic_count_ = 0;
+    unsigned disk_count_ = 0, nic_count_ = 0, function_count_ = 0;
 
     /// Each lives in its grant's storage.
     Drive* disks_[max_guest_disks] = {};
     virtio::Nic* nics_[max_guest_nics] = {};
+    assigned::Function* functions_[max_guest_functions] = {};
     trust::Device* trust_ = nullptr;
     Backend* backend_ = nullptr;
     virtio::Entropy entropy_{memory};

@@ -85,6 +85,8 @@ Result<void> launch(const GuestStart& start) {
     if (!machine.attach_disks({start.disks, start.disk_count}))
         finish(Ending::refused);
     machine.attach_nics({start.nics, start.nic_count});
+    if (!machine.attach_functions({start.functions, start.function_count}))
+        finish(Ending::refused);
     if (start.trust.program_count != 0)
         machine.attach_trust(start);
     if (start.backend.is_present())

@@ -9,10 +9,20 @@ namespace cairn::vmm::platform {
 /// CPUs are numbered from 0, and a CPU's number is its APIC ID. CPU 0 boots.
 inline constexpr unsigned max_cpus = 64;
 
+/// The guest-physical addresses from `first` up to `end`.
+struct Window {
+    u64 first = 0, end = 0;
+
+    constexpr bool holds(u64 address, u64 size) const {
+        return address >= first && fits(address, size, end);
+    }
+};
+
 /// What differs from one guest's machine to another's, besides its RAM.
 struct Equipment {
     unsigned cpu_count = 1;
     bool has_com2 = false;
+    Window high_pci_window;  ///< Above the RAM, and mostly empty.
 };
 
 /// RAM backs [0, low_ram_size) and, if more is left, [high_ram, high_ram + high_ram_size). The
@@ -35,8 +45,9 @@ inline constexpr GuestPhysical acpi_tables{0xe'0000};
 inline constexpr GuestPhysical rsdp = acpi_tables;
 inline constexpr u64 acpi_tables_size = 4 * KiB;
 
-/// For memory BARs.
+/// For memory BARs. Those of 64 bits go to the high window if they are large.
 inline constexpr GuestPhysical pci_window = device_hole, pci_window_end{0xf000'0000};
+inline constexpr u64 largest_low_bar = 16 * MiB;
 
 /// With trusted programs. These are memory, which the MTRRs' default makes write-back.
 inline constexpr GuestPhysical trust_verdicts = pci_window_end;

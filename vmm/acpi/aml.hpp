@@ -92,13 +92,15 @@ public:
 
     enum class Space : u8 { memory, ports, buses };
 
-    /// What a bridge passes on to its bus (sections 6.4.3.5.2 and 6.4.3.5.3).
+    /// What a bridge passes on to its bus (sections 6.4.3.5.1 to 6.4.3.5.3).
     template <typename Word>
     void window(Space space, Word first, Word last) {
         constexpr u8 fixed_ends = 0b1100;
         constexpr u8 writable = 1, isa_and_other_ports = 3;
         const Word fields[] = {0, first, last, 0, Word(last - first + 1)};
-        out_.put(sizeof(Word) == 2 ? word_space_tag : dword_space_tag);
+        out_.put(sizeof(Word) == 2   ? word_space_tag
+                 : sizeof(Word) == 4 ? dword_space_tag
+                                     : qword_space_tag);
         out_.put(u16(3 + sizeof(fields)));
         out_.put(space);
         out_.put(fixed_ends);
@@ -113,7 +115,7 @@ private:
                         scope_op = 0x10, buffer_op = 0x11, package_op = 0x12,
                         extended_prefix = 0x5b, device_op = 0x82;
     static constexpr u8 irq_tag = 0x22, port_tag = 0x47, end_tag = 0x79, dword_space_tag = 0x87,
-                        word_space_tag = 0x88;
+                        word_space_tag = 0x88, qword_space_tag = 0x8a;
 
     /// The length comes first, and always takes three bytes here so that it can be filled in
     /// afterwards (section 20.2.4). That allows 1 MiB, more than the BIOS area holds.

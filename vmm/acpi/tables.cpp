@@ -48,7 +48,7 @@ void put_isa_device(Aml& aml, std::string_view name, u16 product, u16 first_port
 }
 
 /// Each slot's INTA is wired straight to an interrupt (ACPI 6.5, section 6.2.13).
-void put_pci_root(Aml& aml) {
+void put_pci_root(Aml& aml, platform::Window high) {
     constexpr u32 any_function = 0xffff;
     constexpr u8 inta = 0, no_link = 0;
     aml.device("PCI0", [&] {
@@ -60,6 +60,8 @@ void put_pci_root(Aml& aml) {
             aml.window<u16>(Aml::Space::ports, port::pci_window, 0xffff);
             aml.window(Aml::Space::memory, u32(platform::pci_window.value),
                        u32(platform::pci_window_end.value - 1));
+            if (high.first != high.end)
+                aml.window(Aml::Space::memory, high.first, high.end - 1);
         });
         aml.name("_PRT").package(pci::slot_count, [&] {
             for (unsigned slot = 0; slot < pci::slot_count; ++slot) {
@@ -74,16 +76,16 @@ void put_pci_root(Aml& aml) {
     });
 }
 
-u64 put_dsdt(TableWriter& out, bool has_com2) {
+u64 put_dsdt(TableWriter& out, const platform::Equipment& equipment) {
     return put_table(out, "DSDT", 2, [&] {
         Aml aml(out);
         aml.name("_S5_").package({power::soft_off, power::soft_off, 0, 0});
         aml.scope("\\_SB_", [&] {
             put_isa_device(aml, "COM1", pnp_16550a, port::com1, uart::port_count, irq::com1);
-            if (has_com2)
+            if (equipment.has_com2)
                 put_isa_device(aml, "COM2", pnp_16550a, port::com2, uart::port_count, irq::com2);
             put_isa_device(aml, "RTC_", pnp_rtc, port::rtc, rtc::port_count, irq::rtc);
-            put_pci_root(aml);
+            put_pci_root(aml, equipment.high_pci_window);
         });
     });
 }
@@ -152,7 +154,7 @@ u64 put_madt(TableWriter& out, unsigned cpu_count) {
 }  // namespace
 
 bool write_acpi_tables(std::span<u8> memory, GuestPhysical address, platform::Equipment equipment) {
-    auto [cpu_count, has_com2] = equipment;
+    unsigned cpu_count = equipment.cpu_count;
     if (cpu_count == 0 || cpu_count > platform::max_cpus || address.value % Facs::alignment != 0)
         return false;
     auto address_of = [&](u64 offset) { return u32(address.value + offset); };
@@ -160,7 +162,7 @@ bool write_acpi_tables(std::span<u8> memory, GuestPhysical address, platform::Eq
     TableWriter out(memory);
     out.put(Rsdp{});
     u32 facs = address_of(put_facs(out));
-    u32 dsdt = address_of(put_dsdt(out, has_com2));
+    u32 dsdt = address_of(put_dsdt(out, equipment));
     const u32 listed[] = {address_of(put_fadt(out, facs, dsdt)),
                           address_of(put_madt(out, cpu_count))};
     u32 rsdt = address_of(put_table(out, "RSDT", 1, [&] { out.put(listed); }));

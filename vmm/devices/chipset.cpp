@@ -16,7 +16,8 @@ Chipset::State::State(const Clock& clock, u64 unix_seconds, platform::Equipment 
 }
 
 Chipset::Chipset(Clock clock, u64 unix_seconds, platform::Equipment equipment)
-    : clock_(clock), state_(clock, unix_seconds, equipment) {}
+    : clock_(clock), state_(clock, unix_seconds, equipment),
+      pci_(*this, equipment.high_pci_window) {}
 
 bool Chipset::interrupt_pending(unsigned cpu) const {
     return state_.apics[cpu].interrupt() || external_pending(cpu);

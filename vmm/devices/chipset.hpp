@@ -199,7 +199,7 @@ private:
 
     Clock clock_;
     State state_;
-    pci::Bus pci_{*this};
+    pci::Bus pci_;
 };
 
 }  // namespace cairn::vmm

@@ -1,5 +1,7 @@
 #include "vmm/pci/bus.hpp"
 
+#include <algorithm>
+
 namespace cairn::vmm::pci {
 namespace {
 
@@ -11,31 +13,48 @@ constexpr Identity host_bridge{0x1b36, 0x0008, 0x06'00'00, 0};
 /// On AMD's CPUs, guests take bits 27 to 24 to extend the offset.
 constexpr u32 address_enabled = 1U << 31, address_writable = address_enabled | 0xfff'fffc;
 
+constexpr platform::Window low_window{platform::pci_window.value, platform::pci_window_end.value};
+
 constexpr u64 ones(unsigned bytes) {
     return ~u64{0} >> (64 - 8 * bytes);
 }
 
 }  // namespace
 
-Bus::Bus(Upstream& upstream) : upstream_(upstream), bridge_(host_bridge) {
+Bus::Bus(Upstream& upstream, platform::Window high_window)
+    : upstream_(upstream), bridge_(host_bridge), high_window_(high_window),
+      free_ports_{ports::pci_window, 0x1'0000}, free_low_(low_window), free_high_(high_window) {
     attach(platform::slot::host_bridge, bridge_);
 }
 
-void Bus::attach(unsigned slot, Function& function) {
+bool Bus::attach(unsigned slot, Function& function) {
     functions_[slot] = &function;
     function.bus_ = this;
     function.state_.slot = u8(slot);
     for (unsigned bar = 0; bar < bar_count; ++bar) {
-        if (u32 size = function.bar_size(bar)) {
-            u32& next = next_address_[std::to_underlying(function.bar_space(bar))];
-            next = u32(align_up(next, size));
-            function.write_configuration(header::bars + 4 * bar, 4, next);
-            next += size;
-        }
+        if (function.bar_size(bar) != 0 && !place(function, bar))
+            return false;
     }
     function.write_configuration(header::interrupt_line, 1, platform::pci_irq(slot));
     function.write_configuration(header::command, 2, command::ports | command::memory);
     update_routes();
+    return true;
+}
+
+bool Bus::place(Function& function, unsigned bar) {
+    u64 size = function.bar_size(bar);
+    bool goes_high = function.is_wide(bar) && size > platform::largest_low_bar;
+    platform::Window& free = function.bar_space(bar) == Space::ports ? free_ports_
+                             : goes_high                             ? free_high_
+                                                                     : free_low_;
+    u64 address = align_up(free.first, size);
+    if (!free.holds(address, size))
+        return false;
+    free.first = address + size;
+    function.write_configuration(header::bars + 4 * bar, 4, u32(address));
+    if (goes_high)
+        function.write_configuration(header::bars + 4 * bar + 4, 4, u32(address >> 32));
+    return true;
 }
 
 [[gnu::noinline]] u32 Bus::read_port(u16 port, unsigned size) {
@@ -59,8 +78,10 @@ void Bus::attach(unsigned slot, Function& function) {
 
 [[gnu::noinline]] void Bus::write_selected(u16 port, unsigned size, u32 value) {
     if (Function* function = selected()) {
-        function->write_configuration(u8(state_.address) + port % 4, size, value);
-        update_routes();
+        unsigned offset = u8(state_.address) + port % 4;
+        function->write_configuration(offset, size, value);
+        if (offset < header::bars + 4 * bar_count)
+            update_routes();
     }
 }
 
@@ -73,24 +94,38 @@ Function* Bus::selected() const {
 }
 
 void Bus::update_routes() {
-    for (Routes& routes : routes_)
-        routes.count = 0;
-    for (u8 slot = 0; slot < slot_count; ++slot) {
-        const Function* function = functions_[slot];
-        for (u8 bar = 0; function && bar < bar_count; ++bar) {
-            Space space = function->bar_space(bar);
-            if (function->bar_size(bar) == 0 || !function->decodes(space))
-                continue;
-            Routes& routes = routes_[std::to_underlying(space)];
-            routes.entries[routes.count++] = {function->bar_address(bar), function->bar_size(bar),
-                                              slot, bar};
+    Route* next = all_routes_;
+    for (Space space : {Space::memory, Space::ports}) {
+        Route* first = next;
+        for (u8 slot = 0; slot < slot_count; ++slot) {
+            const Function* function = functions_[slot];
+            for (u8 bar = 0; function && function->decodes(space) && bar < bar_count; ++bar) {
+                if (function->bar_size(bar) != 0 && function->bar_space(bar) == space)
+                    *next++ = {function->bar_address(bar), function->bar_size(bar), slot, bar};
+            }
+        }
+        routes_[std::to_underlying(space)] = {first, next};
+    }
+    for (auto follow : {&Function::unmap_moved_bars, &Function::map_bars}) {
+        for (Function* function : functions_) {
+            if (function)
+                (function->*follow)();
         }
     }
 }
 
+/// In a window, where there is nothing but BARs. Each is aligned to its size, so of two that
+/// overlap one holds the start of the other.
+bool Bus::has_one_bar_at(u64 address, u64 size) const {
+    auto overlaps = [&](const Route& route) {
+        return route.address - address < size || address - route.address < route.size;
+    };
+    return (low_window.holds(address, size) || high_window_.holds(address, size)) &&
+           std::ranges::count_if(routes_[std::to_underlying(Space::memory)], overlaps) == 1;
+}
+
 const Bus::Route* Bus::find(Space space, u64 address, unsigned size) const {
-    const Routes& routes = routes_[std::to_underlying(space)];
-    for (const Route& route : std::span(routes.entries, routes.count)) {
+    for (const Route& route : routes_[std::to_underlying(space)]) {
         if (address - route.address <= route.size - size)
             return &route;
     }

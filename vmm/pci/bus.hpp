@@ -21,10 +21,11 @@ protected:
 /// not overlap, nor with those of the functions.
 class Bus {
 public:
-    explicit Bus(Upstream& upstream);
+    Bus(Upstream& upstream, platform::Window high_window);
 
     /// Places the function's BARs and turns them on, as firmware would. It outlives all calls.
-    void attach(unsigned slot, Function& function);
+    /// Returns false if there is no room for them, which takes an assigned function.
+    bool attach(unsigned slot, Function& function);
 
     /// Whether an access is one for read_port() and write_port().
     static constexpr bool owns_port(u16 port, unsigned size) {
@@ -43,6 +44,7 @@ public:
     }
 
     // For the functions.
+    bool has_one_bar_at(u64 address, u64 size) const;
     void set_intx(unsigned slot, bool asserted);
     void send_message(u64 address, u32 data) { upstream_.receive_message(address, data); }
 
@@ -53,14 +55,8 @@ private:
 
     /// A BAR that is turned on.
     struct Route {
-        u32 address, size;
+        u64 address, size;
         u8 slot, bar;
-    };
-
-    /// Follows from the functions' state.
-    struct Routes {
-        unsigned count = 0;
-        Route entries[slot_count * bar_count];
     };
 
     struct State {
@@ -73,14 +69,19 @@ private:
     const Route* find(Space space, u64 address, unsigned size) const;
     Function* selected() const;
     void write_selected(u16 port, unsigned size, u32 value);
+    bool place(Function& function, unsigned bar);
     void update_routes();
 
     Upstream& upstream_;
     State state_;
     HostBridge bridge_;
     Function* functions_[slot_count] = {};
-    u32 next_address_[2] = {u32(platform::pci_window.value), platform::port::pci_window};
-    Routes routes_[2];  ///< Like the above, by Space.
+    platform::Window high_window_;
+    platform::Window free_ports_, free_low_, free_high_;  ///< What attach() has not given out.
+
+    // These follow from the functions' state.
+    std::span<const Route> routes_[2];  ///< By Space.
+    Route all_routes_[slot_count * bar_count];
 };
 
 }  // namespace cairn::vmm::pci

@@ -19,13 +19,21 @@ Function::Function(Identity identity) {
     set(header::subsystem, identity.device);
 }
 
-void Function::add_bar(unsigned bar, Space space, u32 size) {
+void Function::add_bar(unsigned bar, Space space, u64 size, u32 flags) {
     state_.bar_sizes[bar] = size;
-    set(header::bars + 4 * bar, u32{std::to_underlying(space)});
-    allow(header::bars + 4 * bar, ~(size - 1));
+    set(header::bars + 4 * bar, flags | std::to_underlying(space));
+    if (flags & bar_flag::wide)
+        allow(header::bars + 4 * bar, ~(size - 1));
+    else
+        allow(header::bars + 4 * bar, u32(~(size - 1)));
     allow<u16>(header::command,
                command::ports | command::memory | command::bus_master | command::no_intx);
     allow<u8>(header::cache_line, 0xff);
+}
+
+bool Function::can_be_mapped(unsigned bar) const {
+    return bar_size(bar) != 0 && bar_space(bar) == Space::memory && decodes(Space::memory) &&
+           bus_->has_one_bar_at(bar_address(bar), bar_size(bar));
 }
 
 void Function::list_capability(unsigned offset) {

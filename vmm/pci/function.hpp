@@ -38,9 +38,13 @@ public:
     }
 
     /// 0 if there is no such BAR.
-    u32 bar_size(unsigned bar) const { return bar < bar_count ? state_.bar_sizes[bar] : 0; }
+    u64 bar_size(unsigned bar) const { return bar < bar_count ? state_.bar_sizes[bar] : 0; }
     Space bar_space(unsigned bar) const { return Space(get<u32>(header::bars + 4 * bar) & 1); }
-    u32 bar_address(unsigned bar) const { return get<u32>(header::bars + 4 * bar) & ~3U; }
+    bool is_wide(unsigned bar) const { return get<u32>(header::bars + 4 * bar) & bar_flag::wide; }
+    u64 bar_address(unsigned bar) const {
+        unsigned offset = header::bars + 4 * bar;
+        return (is_wide(bar) ? get<u64>(offset) : get<u32>(offset)) & ~u64{0xf};
+    }
     bool decodes(Space space) const {
         return get<u16>(header::command) &
                (space == Space::ports ? command::ports : command::memory);
@@ -50,7 +54,7 @@ protected:
     ~Function() = default;
 
     /// `size` is a power of two, and at least 16.
-    void add_bar(unsigned bar, Space space, u32 size);
+    void add_bar(unsigned bar, Space space, u64 size, u32 flags = 0);
 
     /// `contents` starts with the ID and a zero for the link. Returns its offset.
     template <typename T>
@@ -101,6 +105,7 @@ protected:
     bool uses_msi() const { return msi_control() & msi::enabled; }
     bool uses_msix() const { return msix_control() & msix::enabled; }
     unsigned vector_count() const { return state_.vector_count; }
+    bool is_masked(unsigned msix_vector) const { return state_.vectors[msix_vector].masked; }
 
     /// Sends the vector's message, or leaves it pending while it is masked. There may be no such
     /// vector.
@@ -114,13 +119,21 @@ protected:
     virtual u64 read_register(unsigned /*bar*/, u32 /*offset*/, unsigned /*size*/) { return 0; }
     virtual void write_register(unsigned /*bar*/, u32 /*offset*/, unsigned /*size*/, u64) {}
 
+    /// For a function that maps BARs into the guest. When any BAR on the bus may have changed, all
+    /// functions get the first call, and then all the second.
+    virtual void unmap_moved_bars() {}
+    virtual void map_bars() {}
+
+    /// Whether this is a memory BAR that is on, lies in a window and overlaps no other.
+    bool can_be_mapped(unsigned bar) const;
+
 private:
     friend class Bus;
 
     struct State {
         u8 bytes[configuration_size] = {};
         u8 writable[configuration_size] = {};
-        u32 bar_sizes[bar_count] = {};
+        u64 bar_sizes[bar_count] = {};
         u8 last_link = header::capabilities;
         u8 next_capability = header::end;
         u8 msi_offset = 0;

@@ -35,6 +35,21 @@ namespace capability {
 inline constexpr u8 power = 0x01, msi = 0x05, vendor_specific = 0x09, express = 0x10, msix = 0x11;
 }
 
+/// PCI Bus Power Management Interface Specification 1.2, section 3.2.
+namespace power {
+inline constexpr unsigned abilities = 2, control = 4, size = 8;
+inline constexpr u16 version_1_2 = 3;
+inline constexpr u32 state = 3, keeps_settings = 1 << 3;
+}  // namespace power
+
+/// An endpoint's registers (PCI Express Base Specification 4.0, section 7.5.3).
+namespace express {
+inline constexpr unsigned flags = 0x02, device_abilities = 0x04, device_control = 0x08,
+                          link_control = 0x10, size = 0x14, device_control_2 = 0x28, size_2 = 0x34;
+inline constexpr u16 version = 0xf, reset = 1 << 15, retrain = 1 << 5;
+inline constexpr u32 can_reset = 1 << 28;
+}  // namespace express
+
 /// Section 6.8.1. The control word decides where the later registers are.
 namespace msi {
 inline constexpr u16 enabled = 1 << 0, wide = 1 << 7, maskable = 1 << 8;
@@ -56,6 +71,7 @@ constexpr unsigned size(u16 flags) {
 /// Section 6.8.2.
 namespace msix {
 inline constexpr u16 masked = 1 << 14, enabled = 1 << 15;
+inline constexpr u32 bar = 7;
 
 constexpr unsigned vector_count(u16 control) {
     return (control & 0x7ff) + 1;

@@ -207,6 +207,10 @@ void wake(unsigned cpu) {
     Rig::current->player(cpu).signalled = true;
 }
 
+u32 configure(ConfigurationAccess access) {
+    return Rig::current->configure(access);
+}
+
 void LockSemaphore::up() {}
 
 void LockSemaphore::down() {
