@@ -1,4 +1,4 @@
-# The default guest, and the other Debian kernels that the tests boot.
+# The default guest, what driver VMs are made of, and the other Debian kernels that the tests boot.
 
 $(call debian_packages,guest,amd64,linux-image-cloud-amd64 busybox-static)
 $(call debian_packages,generic,amd64,linux-image-amd64)
@@ -47,7 +47,17 @@ $(BUILD)/guest/lib/modules $(BUILD)/test/linux/6.12/lib/modules:
 
 products += $(addprefix $(BUILD)/guest/,vmlinuz initrd.img lib/modules)
 
-$(call debian_kernel,$(BUILD)/test/linux/vmlinuz-amd64,generic,amd64)
+# The kernel for driver VMs. These are links into the cache, since its modules take 400 MB.
+$(BUILD)/guest/generic/vmlinuz: original := boot/vmlinuz-*
+$(BUILD)/guest/generic/lib/modules: original := lib/modules
+generic_kernel := $(addprefix $(BUILD)/guest/generic/,vmlinuz lib/modules)
+$(generic_kernel): | $(CACHE)/packages/generic/.unpacked
+	$(call say,LINK,$@)
+	@mkdir -p $(@D)
+	$(quiet)ln -sfn $(abspath $(CACHE))/packages/generic/linux-image-amd64/$(original) $@
+
+products += $(generic_kernel)
+
 $(call debian_kernel,$(BUILD)/test/linux/vmlinuz-686-pae,i386,686-pae)
 $(call debian_kernel,$(BUILD)/test/linux/vmlinuz-686,i386,686)
 $(call initrd,$(BUILD)/test/linux/initrd-686.img, \
@@ -58,8 +68,8 @@ $(call initrd,$(BUILD)/test/linux/initrd-fio.img,fio e2fsprogs)
 $(call initrd,$(BUILD)/test/linux/initrd-servers.img, \
     iperf3 --add /etc/rc.local=test/guests/servers.sh,test/guests/servers.sh)
 
-test_programs += $(addprefix $(BUILD)/test/linux/,vmlinuz-amd64 vmlinuz-686-pae vmlinuz-686 \
-    initrd-686.img initrd-fio.img initrd-servers.img)
+test_programs += $(addprefix $(BUILD)/test/linux/,vmlinuz-686-pae vmlinuz-686 initrd-686.img \
+    initrd-fio.img initrd-servers.img)
 
 # Laid out as build/guest is, for `cairn image --kernel`. Only the long tests boot it.
 $(call debian_kernel,$(BUILD)/test/linux/6.12/vmlinuz,guest-6.12,6.12-cloud-amd64)

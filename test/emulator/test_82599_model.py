@@ -6,7 +6,6 @@ checksum. The IOMMU unmaps each buffer as soon as the driver is done with it.
 
 import contextlib
 import hashlib
-import lzma
 import random
 import re
 import socket
@@ -20,6 +19,7 @@ from cairn import emulator
 from cairn.emulated_nic import MAC
 from cairn.emulator import Machine
 from cairn.errors import CrashError
+from cairn.pvh import unpacked_kernel
 from harness import BUILD, PROMPT, Session, shell, until
 from outside import frames_in, outside
 
@@ -41,16 +41,6 @@ fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", b"wire", TAP_WITHOUT_HEADER))
 threading.Thread(target=copy, args=(tap, nic), daemon=True).start()
 copy(nic, tap)
 """
-
-
-def unpacked_kernel(folder):
-    """The emulator would spend most of the boot in XZ."""
-    packed = (BUILD / "test/linux/vmlinuz-amd64").read_bytes()
-    header = struct.Struct("<497xB86xII")
-    setup_sectors, offset, size = header.unpack_from(packed)
-    payload = packed[(setup_sectors + 1) * 512 + offset :][:size]
-    (kernel := folder / "vmlinux").write_bytes(lzma.LZMADecompressor().decompress(payload))
-    return kernel
 
 
 class Linux:
@@ -94,7 +84,8 @@ class Linux:
 def linux(tmp_path_factory):
     folder = tmp_path_factory.mktemp("82599")
     (no_disc := folder / "empty.iso").touch()
-    arguments = ["-kernel", str(unpacked_kernel(folder)), "-append", COMMAND_LINE]
+    kernel = unpacked_kernel(BUILD / "guest/generic/vmlinuz")
+    arguments = ["-kernel", str(kernel), "-append", COMMAND_LINE]
     arguments += ["-initrd", str(BUILD / "test/linux/initrd-ixgbe.img")]
     with contextlib.ExitStack() as stack:
         world = stack.enter_context(outside())
