@@ -107,6 +107,7 @@ struct BlockStart {
     u16 controller_count, disk_count;
     DmaRegion scratch;  ///< For reading partition tables.
     Name controller_names[max_controllers];
+    u16 boot_seconds[max_controllers];  ///< How long its driver may boot, if that is a driver VM.
     Disk disks[max_disks];
 };
 

@@ -53,7 +53,7 @@ u64 Controller::publish(u64 now) {
 
 void Controller::await() {
     become(Standing::awaited);
-    overdue_at_ = now_ + patience_seconds * context_.start.service.tsc_hz;
+    overdue_at_ = now_ + patience_seconds() * context_.start.service.tsc_hz;
 }
 
 void Controller::become(Standing standing) {
@@ -67,7 +67,7 @@ void Controller::become(Standing standing) {
     if (is_awaited() && (is_gone_ || now_ >= overdue_at_)) {
         if (!is_gone_)
             log("{}: has not shown its partitions within {} s; going on without it", name(),
-                patience_seconds);
+                patience_seconds());
         become(Standing::absent);
     }
     if (is_gone_ || is_reading_)

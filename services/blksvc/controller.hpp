@@ -20,9 +20,6 @@ struct Errand {
 
 class Controller {
 public:
-    /// How long disks wait for a controller to show its partitions.
-    static constexpr u64 patience_seconds = 30;
-
     /// How much one guest may have under way, which bounds how long another's request queues.
     static constexpr u64 max_guest_payload = 8 * MiB;
 
@@ -70,6 +67,9 @@ private:
     struct Share {
         u32 tags, payload;
     };
+
+    /// How long disks wait for it to show its partitions.
+    u64 patience_seconds() const { return 30 + context_.start.boot_seconds[number_]; }
 
     void on_epoch();
     void on_answer(u32 tag, block::Status status);

@@ -172,6 +172,17 @@ TEST_CASE_FIXTURE(Bench, "a long list of partitions takes a few lines and counts
     CHECK(rig.lines.back().ends_with(" and " + std::to_string(129 - quotes / 2) + " more"));
 }
 
+TEST_CASE_FIXTURE(Bench, "names wait longer for a driver VM, by as long as that may boot") {
+    rig.add_driver().stop();
+    rig.start->boot_seconds[1] = 300;
+    boot();
+    rig.run_until(329 * Rig::second);
+    CHECK(!db.client->is_connected());
+    rig.run_until(332 * Rig::second);
+    CHECK(rig.count_logged("nvme/1: has not shown its partitions within 330 s") == 1);
+    CHECK(db.unit);
+}
+
 TEST_CASE_FIXTURE(Bench, "names wait for every controller, and RAM disks do not") {
     FakeDriver& slow = rig.add_driver();
     slow.add_unit(MiB).format({{u"web", 100, 199}, {u"late", 200, 299}});
