@@ -1,5 +1,6 @@
 #include "root/keys.hpp"
 
+#include "root/device_keys.hpp"
 #include "root/network_keys.hpp"
 #include "root/policy_text.hpp"
 
@@ -8,14 +9,16 @@ namespace {
 
 using std::string_view;
 
+Problem name_is_reserved(string_view name) {
+    return bad_value("name", name, "belongs to a part of the system; choose another name");
+}
+
 Checked read_own_name(Module& module, string_view key, string_view value) {
     TRY(check_name(key, value));
     constexpr string_view of_services[] = {"kernel", "root",   "console", "serial",
                                            "manage", "blksvc", "netsvc"};
-    constexpr string_view of_drivers[] = {"nvme", "ahci", "e1000", "ixgbe", "virtio-net"};
-    if (std::ranges::count(of_services, value) ||
-        (module.role == Role::guest && std::ranges::count(of_drivers, value)))
-        return bad_value(key, value, "belongs to a part of the system; choose another name");
+    if (std::ranges::count(of_services, value))
+        return name_is_reserved(value);
     if (module.role == Role::driver && value.size() > max_name_length - 3)
         return bad_value(key, value, "is too long; use at most 28 characters");
     module.name = Module::Value("{}", value);
@@ -121,6 +124,10 @@ Checked read_disk(Module& module, string_view key, string_view value) {
         disk.is_direct = value == "direct";
         if (!disk.is_direct && value != "bounce")
             return bad_value(key, value, "is no mode; write \"bounce\" or \"direct\"");
+    } else if (key.ends_with(".bus")) {
+        if (value != "virtio" && value != "ahci")
+            return bad_value(key, value, "is no controller; write \"virtio\" or \"ahci\"");
+        disk.bus = value == "ahci" ? DiskBus::ahci : DiskBus::virtio;
     } else if (key.ends_with(".read_only")) {
         disk.read_only = TRY(parse_switch(key, value));
     } else if (key.ends_with(".iops")) {
@@ -133,30 +140,10 @@ Checked read_disk(Module& module, string_view key, string_view value) {
     return {};
 }
 
-Checked read_class(Module& module, string_view key, string_view value) {
-    module.class_code = parse_number(value).value_or(0);
-    if (module.class_code == 0 || module.class_code > 0xff'ffff)
-        return bad_value(key, value, "is no PCI class; write its three bytes, as in 0x010802");
-    return {};
-}
-
-Checked read_pci_ids(Module& module, string_view key, string_view value) {
-    for (u32& id : module.pci_ids) {
-        string_view text = take_field(value, ',');
-        if (text.size() == 9 && text[4] == ':')
-            id = parse_number(Text<10>("0x{}{}", text.substr(0, 4), text.substr(5))).value_or(0);
-        if (id == 0)
-            return bad_value(key, text, "is no PCI ID; write vendor and device, as in 8086:10fb");
-        if (value.empty())
-            return {};
-    }
-    return problem(key, "there are too many IDs; use at most {}", std::size(module.pci_ids));
-}
-
-Checked read_serves(Module& module, string_view key, string_view value) {
-    if (value != "block" && value != "net")
-        return bad_value(key, value, "is no protocol; write block or net");
-    module.serves = value == "block" ? Protocol::block : Protocol::net;
+Checked read_boot(Module& module, string_view key, string_view value) {
+    if (value != "disk")
+        return bad_value(key, value, "is not possible; write \"disk\", or give a kernel instead");
+    module.boots_from_disk = true;
     return {};
 }
 
@@ -202,13 +189,45 @@ Checked read_trust(Module& module, string_view key, string_view value) {
     return {};
 }
 
+/// A guest starts either from a kernel or from its disks.
+Checked check_boot(const Module& guest) {
+    bool has_kernel = !guest.kernel_name.view().empty();
+    if (!guest.boots_from_disk && !has_kernel)
+        return problem("kernel", "kernel is missing; add kernel=NAME, or boot=disk");
+    if (!guest.boots_from_disk)
+        return {};
+    if (has_kernel || !guest.initrd_name.view().empty()) {
+        string_view key = has_kernel ? "kernel" : "initrd";
+        return problem(key,
+                       "with boot \"disk\", its own boot loader loads the {}; remove {} or boot",
+                       key, key);
+    }
+    if (!Words(guest.command_line).next().empty())
+        return problem("--", "with boot \"disk\", its own boot loader gives the command line; "
+                             "move it to that loader's configuration");
+    if (guest.disk_count == 0)
+        return problem("boot",
+                       "boot is \"disk\", but it has no disks{}; add a partition or an image",
+                       guest.function_count ? ", and the BIOS drives no assigned device" : "");
+    return {};
+}
+
+constexpr Key for_driver_vm(string_view name, decltype(Key::read) read) {
+    return {.role = Role::driver, .name = name, .read = read, .needs_kernel = true};
+}
+
 constexpr Key all_keys[] = {
     {Role::root, "audit", read_switch<&Module::audits>},
     {Role::root, "allow_no_iommu", read_switch<&Module::allows_no_iommu>},
     {Role::driver, "name", read_own_name, true},
     {Role::driver, "class", read_class},
-    {Role::driver, "id", read_pci_ids},
+    {Role::driver, "id", read_functions},
+    {Role::driver, "pci", read_functions},
     {Role::driver, "serves", read_serves},
+    {Role::driver, "kernel", read_name<&Module::kernel_name>},
+    for_driver_vm("initrd", read_name<&Module::initrd_name>),
+    for_driver_vm("memory", read_memory),
+    for_driver_vm("start_timeout", read_time<&Module::start_timeout_ms, 3600>),
     {Role::serial, "port", read_port},
     {Role::serial, "irq", read_irq},
     {Role::serial, "baud", read_baud},
@@ -226,7 +245,7 @@ constexpr Key all_keys[] = {
     {Role::network, "dns", read_network},
     {.role = Role::network, .name = "forward", .read = read_network, .is_kept = true},
     {Role::guest, "name", read_own_name, true},
-    {Role::guest, "kernel", read_name<&Module::kernel_name>, true},
+    {Role::guest, "kernel", read_name<&Module::kernel_name>},
     {Role::guest, "initrd", read_name<&Module::initrd_name>},
     {Role::guest, "memory", read_memory},
     {Role::guest, "cpus", read_number<&Module::cpu_count, 1, max_vcpus>},
@@ -237,8 +256,11 @@ constexpr Key all_keys[] = {
     {Role::guest, "restart", read_restart},
     {Role::guest, "stop_timeout", read_time<&Module::stop_timeout_ms, 3600>},
     {Role::guest, "manage", read_switch<&Module::manages>},
+    {Role::guest, "boot", read_boot},
+    {Role::guest, "pci", read_functions},
     {Role::guest, "diskN.partition", read_disk},
     {Role::guest, "diskN.image", read_disk},
+    {Role::guest, "diskN.bus", read_disk},
     {Role::guest, "diskN.dma", read_disk},
     {Role::guest, "diskN.read_only", read_disk},
     {Role::guest, "diskN.iops", read_disk},
@@ -307,8 +329,13 @@ Checked check_keys(const Module& module) {
         return problem("host_cpus",
                        "host_cpus names {} CPUs, but cpus is {}; name at most one for each vCPU",
                        module.host_cpu_count, module.cpu_count);
-    if (module.role == Role::driver && !module.class_code == !module.pci_ids[0])
-        return problem("class", "a driver needs either class= or id=; give one of the two");
+    constexpr string_view drivers[] = {"nvme", "ahci", "e1000", "ixgbe", "virtio-net"};
+    if (module.is_vm() && std::ranges::count(drivers, module.name.view()))
+        return name_is_reserved(module.name);
+    if (module.role == Role::driver)
+        TRY(check_driver_keys(module));
+    if (module.role == Role::guest)
+        TRY(check_boot(module));
     for (size_t number = 0; number < module.disk_count; ++number) {
         const Module::Disk& disk = module.disks[number];
         if (disk.name.view().empty())
@@ -326,7 +353,7 @@ Checked check_keys(const Module& module) {
 }
 
 Problem unknown_key(Role role, string_view name) {
-    Text<300> known;
+    Text<400> known;
     for (const Key& key : all_keys) {
         if (key.role == role)
             known.append("{}{}", known.view().empty() ? "" : ", ", key.name);

@@ -55,6 +55,8 @@ struct Module {
     struct Function {
         std::optional<Device> address;
         u32 id = 0;  ///< The vendor is in the high half.
+
+        bool operator==(const Function&) const = default;
     };
 
     /// See NetStart::Network.
@@ -106,9 +108,10 @@ struct Module {
     u16 host_cpus[max_vcpus] = {}, host_cpu_count = 0;
     u16 priority = 16, budget_percent = 100;
     u32 period_ms = 100, stop_timeout_ms = 30'000;
+    u32 start_timeout_ms = 300'000;  ///< For a driver VM to begin serving.
     Restart restart = Restart::on_crash;
     bool manages = false, boots_from_disk = false;
-    Function functions[max_guest_functions];  ///< A guest's own, or those that a driver matches.
+    Function functions[max_guest_functions];  ///< A guest's own, or a driver's addresses.
     size_t function_count = 0;
     Disk disks[max_guest_disks];
     size_t disk_count = 0;
@@ -130,6 +133,8 @@ struct Module {
 
     /// Whether the module is a VMM, whose guest does the driving.
     bool is_driver_vm() const { return role == Role::driver && !kernel_name.view().empty(); }
+
+    bool is_vm() const { return role == Role::guest || is_driver_vm(); }
 };
 
 /// In a name like "diskN.dma", N stands for a digit.
@@ -139,9 +144,10 @@ struct Key {
     Checked (*read)(Module& module, std::string_view key, std::string_view value);  ///< Not empty.
     bool required = false;
     bool is_kept = false;  ///< The value is not decoded, and lasts as long as the line.
+    bool needs_kernel = false;
 };
 
-inline constexpr size_t max_keys = 64;
+inline constexpr size_t max_keys = 72;
 
 std::span<const Key> keys();
 

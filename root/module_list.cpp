@@ -1,5 +1,6 @@
 #include "root/module_list.hpp"
 
+#include "root/device_keys.hpp"
 #include "root/network_plan.hpp"
 #include "root/trust_plan.hpp"
 
@@ -35,8 +36,12 @@ public:
         }
         TRY(first);
         for (const Key& key : keys()) {
-            if (key.role == module_.role && key.required && !seen_[&key - keys().data()][0])
+            bool is_given = seen_[&key - keys().data()][0];
+            if (key.role == module_.role && key.required && !is_given)
                 return problem(key.name, "{} is missing; add {}=NAME", key.name, key.name);
+            if (key.needs_kernel && is_given && !module_.is_driver_vm())
+                return problem(key.name, "{} is for a driver VM; add kernel=NAME, or remove it",
+                               key.name);
         }
         TRY(check_keys(module_));
         if (module_.size == 0 && module_.role != Role::root)
@@ -101,8 +106,9 @@ private:
 
     Checked read_command_line() {
         module_.command_line = std::exchange(words_, Words("")).rest();
-        if (module_.role != Role::guest)
-            return problem("--", "only a guest has a command line; remove \"--\" and what follows");
+        if (!module_.is_vm())
+            return problem("--", "only a guest or a driver with a kernel has a command line; "
+                                 "remove \"--\" and what follows");
         auto decoded = decode_command_line(Words(module_.command_line), buffer_);
         if (!decoded && decoded.error() == WordError::too_long)
             return problem("--", "the command line is too long; shorten it to {} bytes",
@@ -124,6 +130,7 @@ void record(Module& module, const Checked& outcome) {
         return;
     decltype(Problem::message) message;
     string_view kind = module.role == Role::guest     ? "guest"
+                       : module.role == Role::driver  ? "driver"
                        : module.role == Role::network ? "network"
                        : module.role == Role::trusted ? "program"
                        : module.role == Role::file    ? "file"
@@ -152,9 +159,11 @@ void ModuleList::finish() {
     for (size_t index = 1; index < count_; ++index)
         record(modules_[index], check_unique(index));
     for (Module& module : std::span(modules_, count_)) {
-        if (module.role == Role::guest)
+        if (module.is_vm())
             record(module, find_files(module));
     }
+    for (size_t index = 1; index < count_; ++index)
+        record(modules_[index], check_functions(modules(), index));
     for (size_t index = 1; index < count_; ++index)
         record(modules_[index], check_disks(index));
     for (auto [role, plan] : {std::pair(Role::network, &plan_network),
@@ -213,7 +222,8 @@ Checked ModuleList::check_unique(size_t index) const {
 }
 
 Checked ModuleList::find_files(Module& guest) const {
-    guest.kernel = TRY(find_file("kernel", guest.kernel_name));
+    if (!guest.boots_from_disk)
+        guest.kernel = TRY(find_file("kernel", guest.kernel_name));
     if (!guest.initrd_name.view().empty())
         guest.initrd = TRY(find_file("initrd", guest.initrd_name));
     for (size_t number = 0; number < guest.disk_count; ++number) {
@@ -228,6 +238,7 @@ Checked ModuleList::check_disks(size_t index) const {
     if (guest.disk_count && !find(Role::blksvc))
         return problem("disk0", "it has disks, but there is no blksvc module; add \"module2 "
                                 "/cairn/blksvc blksvc\"");
+    TRY(check_direct_disks(modules(), guest));
     auto writes = [](const Module::Disk& disk) { return !disk.is_image && !disk.read_only; };
     size_t total = 0;
     for (const Module& other : modules().first(index + 1)) {

@@ -18,6 +18,9 @@ Checked check_devices(const Module& guest) {
     if (guest.nic_count != 0)
         return problem("nic0", "a NIC would give all of its programs the network, not just the "
                                "trusted ones; remove its NICs, and use listen in place of forward");
+    if (guest.function_count != 0)
+        return problem("pci", "an assigned device could change its trusted programs' code by DMA; "
+                              "remove pci, or give the device to another guest");
     for (size_t number = 0; number < guest.disk_count; ++number) {
         if (guest.disks[number].is_direct)
             return problem(Text<16>("disk{}.dma", number),

@@ -12,13 +12,6 @@ bool starts_with_escape(std::string_view text) {
     return text.starts_with("\\\\") || text.starts_with("\\\"") || text.starts_with("\\'");
 }
 
-std::optional<u32> digit_value(char character, u32 base) {
-    if (character >= 'A' && character <= 'F')
-        character = char(character - 'A' + 'a');
-    size_t value = std::string_view("0123456789abcdef", base).find(character);
-    return value < base ? std::optional(u32(value)) : std::nullopt;
-}
-
 std::optional<u32> parse_digits(std::string_view text, u32 base) {
     u32 value = 0;
     for (char character : text) {
@@ -107,6 +100,13 @@ std::string_view take_field(std::string_view& text, char separator) {
     std::string_view field = text.substr(0, text.find(separator));
     text.remove_prefix(std::min(field.size() + 1, text.size()));
     return field;
+}
+
+std::optional<u32> digit_value(char character, u32 base) {
+    if (character >= 'A' && character <= 'F')
+        character = char(character - 'A' + 'a');
+    size_t value = std::string_view("0123456789abcdef", base).find(character);
+    return value < base ? std::optional(u32(value)) : std::nullopt;
 }
 
 std::optional<u32> parse_number(std::string_view text) {

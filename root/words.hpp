@@ -33,6 +33,8 @@ Result<std::string_view, WordError> decode_command_line(Words words, std::span<c
 /// Removes all up to the first separator from `text`, and returns what came before it.
 std::string_view take_field(std::string_view& text, char separator);
 
+std::optional<u32> digit_value(char character, u32 base);
+
 /// Decimal, or hexadecimal after "0x".
 std::optional<u32> parse_number(std::string_view text);
 

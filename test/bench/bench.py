@@ -19,8 +19,8 @@ import net_trusted
 import paths
 import systems
 import tracing
+from cairn.build import Build
 from cairn.errors import CairnError
-from cairn.module_list import Build
 from systems import EXITS, PORTAL, BenchError, Costs
 from tables import table
 

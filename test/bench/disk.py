@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import disk_systems
 import kvm
 import profiles
-from cairn.module_list import Build
+from cairn.build import Build
 from counts import ROUNDS, Cost, Costs, Round, Spread, exits_in
 from disk_systems import KVM_SETTINGS, Client
 from systems import BenchError

@@ -10,8 +10,8 @@ from pathlib import Path
 import kvm
 import probe
 import systems
+from cairn.build import Build
 from cairn.emulator import Machine
-from cairn.module_list import NVME_LINE, Build
 from cairn.sizes import MEBIBYTE, PAGE
 from probe import Probe
 from systems import PROMPT, BenchError, Linux
@@ -107,7 +107,7 @@ def under_kvm(build: Build) -> Iterator[Client]:
 
 @contextlib.contextmanager
 def cairn(build: Build, dma: str) -> Iterator[Client]:
-    services = [build.component("blksvc", "blksvc"), build.component("nvme", NVME_LINE)]
+    services = [build.component("blksvc", "blksvc"), build.disk_driver("nvme")]
     keys = f"disk0.partition=bench disk0.dma={dma}"
     image = systems.linux_guest_image(build, "disk", services, keys, linux(build))
     with boot(build, image) as running:

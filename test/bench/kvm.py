@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TypeVar
 
 import systems
+from cairn.build import Build
 from cairn.errors import find_program
 from cairn.kernel_modules import Modules
-from cairn.module_list import Build
 from counts import Cost, Costs
 from systems import GUEST_MEMORY, BenchError, Linux
 

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from cairn.build import Build
 from cairn.emulator import BOCHS_MOST_MEMORY
 from cairn.image import Module
-from cairn.module_list import Build
 from cairn.wire import Decoder, Text
 from systems import GUEST, Costs, cairn_image, costs_in, output_until
 

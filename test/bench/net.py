@@ -8,7 +8,7 @@ import kvm
 import net_recovery
 import net_systems
 import profiles
-from cairn.module_list import NIC_DRIVER_OF, Build
+from cairn.build import NIC_DRIVER_OF, Build
 from cairn.sizes import MEBIBYTE
 from counts import ROUNDS, Cost, Costs, Round, exits_in
 from net_peer import SEGMENT, Messages, Peer, Turn

@@ -11,8 +11,9 @@ import kvm
 import net_peer
 import probe
 import systems
+from cairn.build import NIC_DRIVER_OF, Build
 from cairn.emulator import Machine
-from cairn.module_list import NIC_DRIVER_OF, Build, trusted_module
+from cairn.module_list import trusted_module
 from cairn.sizes import MEBIBYTE
 from cairn.trusted_programs import Programs, Trusted
 from net_peer import Peer, Turn

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import net
 import net_systems
 import net_tables
-from cairn.module_list import Build
+from cairn.build import Build
 from counts import ROUNDS, Cost, Spread, exit_rows
 from net import GO_ON, Workload
 from net_peer import Messages, Turn

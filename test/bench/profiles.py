@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cairn.module_list import Build
+from cairn.build import Build
 from paths import Instruction, Program
 
 BYSTANDERS = ("console", "serial", "root")

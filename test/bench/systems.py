@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cairn import emulator
+from cairn.build import Build
 from cairn.emulator import Machine
 from cairn.image import Module, find_mkrescue, make_image
-from cairn.module_list import Build
 from cairn.tree import Tree, from_host, overlay, write_cpio
 
 # In the order in which exits.cpp runs them.

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import pytest
 
 from cairn import emulated_nic
-from cairn.module_list import NIC_DRIVER_OF
+from cairn.build import NIC_DRIVER_OF
 from harness import BUILD, PATIENCE_SECONDS, Monitor, System, linux, running, until
 from outside import checksums_in, frames_in, outside
 from packets import bad_frames, growth

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from cairn.module_list import NIC_DRIVER_OF
+from cairn.build import NIC_DRIVER_OF
 from harness import CPUS, linux, mac, running, small, until
 from outside import frames_in, outside
 

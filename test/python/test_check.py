@@ -8,7 +8,8 @@ import unicodedata
 
 import pytest
 
-from cairn.module_list import Build, compile_system
+from cairn.build import Build
+from cairn.module_list import compile_system
 from cairn.system import read_system
 from harness import BUILD, SOURCE
 
@@ -272,7 +273,6 @@ def test_a_path_may_hold_any_character(folder, name):
         ('memroy = "1G"', 'guest "web": unknown key "memroy"; did you mean "memory"'),
         ('RAM = "1G"', '.*did you mean "memory"'),
         ("zzz = 1", '.*unknown key "zzz"; remove it, or use one of: name, kernel'),
-        ("pci = []", '.*"pci" is not supported yet; remove it'),
         ("[[app]]", '"app" is not supported yet'),
         ('nics = ["lan"]', ".*nics is not a list of tables; write"),
         ("[[network]]", 'network 1 has no name; add name = "lan"'),

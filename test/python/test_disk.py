@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cairn.emulator import open_disks
+from cairn.emulator import Machine, open_disks
 from cairn.errors import find_program
 from harness import BUILD, linux, outcome, system_file
 
@@ -196,7 +196,7 @@ def test_an_image_that_qemu_has_open_is_refused(start):
             assert (status, "is in use" in errors) == (2, True)
         finally:
             qemu.kill()
-    with open_disks([Path("d.img")]):
+    with open_disks(Machine(disks=[Path("d.img")])):
         assert "is in use" in disk("grow", "d.img", "raw", "9M", status=2)
     disk("grow", "d.img", "raw", "9M")
 

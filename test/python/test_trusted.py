@@ -13,10 +13,11 @@ from pathlib import Path
 
 import pytest
 
+from cairn.build import Build
 from cairn.check import check_system
 from cairn.errors import RefusedError
 from cairn.fitting import idle_forwards, machine_forwards
-from cairn.module_list import Build, compile_system
+from cairn.module_list import compile_system
 from cairn.system import read_system
 from cairn.tree import from_host, write_cpio
 from harness import BUILD, outcome

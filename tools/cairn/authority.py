@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from cairn.build import NIC_DRIVERS, Build
 from cairn.footprint import Footprint
-from cairn.module_list import NIC_DRIVERS, Build
 from cairn.programs import constant_segments
 from cairn.sizes import MEBIBYTE, PAGE, whole_pages
 from cairn.system import Disk, Guest, Network, System

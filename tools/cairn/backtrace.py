@@ -14,8 +14,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from cairn.build import Build
 from cairn.errors import RefusedError, find_program
-from cairn.module_list import Build
 from cairn.wire import RAW, TAGGED, Decoder, Notice
 
 HEX = "0x[0-9a-f]{1,16}"

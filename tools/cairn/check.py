@@ -8,15 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cairn.build import NIC_DRIVER_OF, NIC_DRIVERS, Build
 from cairn.document import KeyPath
 from cairn.errors import RefusedError, quoted
-from cairn.module_list import NIC_DRIVER_OF, NIC_DRIVERS, Build, compile_system
-from cairn.system import System
+from cairn.module_list import compile_system, image_for
+from cairn.system import Driver, Guest, System
 from cairn.values import Problems
 
 REFUSED = 2
 FOLLOWS_FROM_ANOTHER = "is refused; mend that"
-UPLINK = re.compile(rf"({'|'.join(NIC_DRIVERS)})(/[1-9][0-9]?)?|[0-9a-f]{{2}}:[01][0-9a-f]\.[0-7]")
+ADDRESS = r"((?!0000)[0-9a-f]{4}:)?[0-9a-f]{2}:[01][0-9a-f]\.[0-7]"
 
 Finding = tuple[KeyPath, str]
 
@@ -100,14 +101,16 @@ def check_module_list(system: System, build: Build, problems: Problems) -> None:
 
 def check_uplinks(system: System, _: Build, problems: Problems) -> None:
     """Root takes any name, since a module list may bring drivers of its own. An image does not."""
+    drivers = [*NIC_DRIVERS, *(each.name for each in system.drivers if each.serves == "net")]
+    uplink = re.compile(rf"({'|'.join(map(re.escape, drivers))})(/[1-9][0-9]?)?|{ADDRESS}")
     for index, network in enumerate(system.networks):
-        if network.uplink is None or UPLINK.fullmatch(network.uplink):
+        if network.uplink is None or uplink.fullmatch(network.uplink):
             continue
         meant = NIC_DRIVER_OF.get(network.uplink) or network.uplink.lower().removeprefix("0000:")
         fix = (
             f"write {quoted(meant)}"
-            if UPLINK.fullmatch(meant := meant.removesuffix("/0"))
-            else f'write a driver ({", ".join(NIC_DRIVERS)}), "ixgbe/1" for its second NIC, '
+            if uplink.fullmatch(meant := meant.removesuffix("/0"))
+            else f'write a driver ({", ".join(drivers)}), "ixgbe/1" for its second NIC, '
             'or a PCI address as in "03:00.1"'
         )
         cause = f"uplink {quoted(network.uplink)} names no NIC"
@@ -116,19 +119,37 @@ def check_uplinks(system: System, _: Build, problems: Problems) -> None:
         )
 
 
+def check_driver_images(system: System, build: Build, problems: Problems) -> None:
+    for driver in system.drivers:
+        try:
+            image_for(driver, build)
+        except RefusedError as error:
+            problems.add(system.origin(driver), f"driver {quoted(driver.name)}: {error}")
+
+
+def payloads(system: System, build: Build) -> Iterator[tuple[Guest | Driver, Path, list[int]]]:
+    """Each VM's kernel, and the sizes of its memory, its initrd and its command line."""
+    for guest in system.guests:
+        if guest.kernel:
+            initrd_size = guest.initrd.stat().st_size if guest.initrd else 0
+            yield guest, guest.kernel, [guest.memory, initrd_size, len(guest.cmdline.encode())]
+    for driver in system.drivers:
+        image = image_for(driver, build)
+        yield driver, image.kernel, [image.memory, len(image.initrd), len(image.cmdline.encode())]
+
+
 def check_kernels(system: System, build: Build, problems: Problems) -> None:
     program = build.product("bin/cairn-image-check")
-    for index, guest in enumerate(system.guests):
-        initrd_size = guest.initrd.stat().st_size if guest.initrd else 0
-        sizes = (guest.memory, initrd_size, len(guest.cmdline.encode()))
-        for finding in findings(program, str(guest.kernel), *map(str, sizes)):
+    for vm, kernel, sizes in payloads(system, build):
+        origin = system.origin(vm)
+        for finding in findings(program, str(kernel), *map(str, sizes)):
             key, _, message = finding.partition(": ")
-            subject = f"kernel {quoted(guest.kernel)}" if key == "kernel" else key
-            problems.add(("guest", index, key), f"guest {quoted(guest.name)}: {subject}: {message}")
+            subject = f"kernel {quoted(kernel)}" if key == "kernel" else key
+            problems.add((*origin, key), f"{origin[0]} {quoted(vm.name)}: {subject}: {message}")
 
 
 def check_system(system: System, build: Build) -> None:
     problems = Problems(system.document)
-    for check in (check_module_list, check_uplinks, check_kernels):
+    for check in (check_driver_images, check_module_list, check_uplinks, check_kernels):
         check(system, build, problems)
         problems.raise_any()

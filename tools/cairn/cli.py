@@ -12,12 +12,12 @@ from typing import NoReturn
 
 from cairn import commands, disks, guest_image
 from cairn.archive import default_cache
+from cairn.build import NIC_DRIVER_OF, Build
 from cairn.ctl import BAUD_RATES
 from cairn.drawing import FORMATS
 from cairn.emulated_nic import NICS
 from cairn.emulator import MOST_CPUS, QEMU_IOMMUS
 from cairn.errors import CairnError, RefusedError, closest, printable, quoted
-from cairn.module_list import NIC_DRIVER_OF, Build
 from cairn.sizes import parse_size
 
 LONGEST_TIMEOUT = 1e9
@@ -83,12 +83,21 @@ def add_run_options(run: Parser) -> None:
         action="append",
         default=[],
         metavar="IMAGE",
-        help="a raw image, as an NVMe disk; may be repeated",
+        help="a raw image, as an NVMe disk at 00:04.0; may be repeated, for 00:05.0 and so on",
+    )
+    add(
+        "--sata",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="IMAGE",
+        help="a raw image, as a disk of the AHCI controller at 00:03.0; may be repeated",
     )
     add(
         "--nic",
         choices=NICS,
-        help="if the system needs one (default: what uplink names, or e1000e)",
+        help="at 00:02.0, or vmxnet3 at 01:00.0 (default: if a network needs one, "
+        "what its uplink drives, or e1000e)",
     )
     add(
         "--forward",
@@ -108,9 +117,9 @@ def add_run_options(run: Parser) -> None:
 
 def add_ctl_options(ctl: Parser) -> None:
     ctl.epilog = (
-        "Commands: list, stats, net, start NAME, stop NAME, restart NAME, kill NAME, log NAME, "
-        "attach NAME, reboot, poweroff, help. Exit status: 0 when the command is done, 1 if its "
-        "answer was lost, 2 if it was refused, 124 at the timeout."
+        "Commands: list, stats, net, devices, start NAME, stop NAME, restart NAME, kill NAME, "
+        "log NAME, attach NAME, reboot, poweroff, help. Exit status: 0 when the command is done, "
+        "1 if its answer was lost, 2 if it was refused, 124 at the timeout."
     )
     add = ctl.add_argument
     add("words", nargs="+", metavar="COMMAND", help="the command and its arguments")
@@ -121,7 +130,7 @@ def add_ctl_options(ctl: Parser) -> None:
         metavar="PATH",
         help="the socket of cairn run --control, or a serial device",
     )
-    add("--json", action="store_true", help="for list, stats and net: answer in JSON")
+    add("--json", action="store_true", help="for list, stats, net and devices: answer in JSON")
     add(
         "--baud",
         type=int,

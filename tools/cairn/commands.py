@@ -13,6 +13,7 @@ from pathlib import Path
 from cairn import emulator
 from cairn.authority import make_graph
 from cairn.backtrace import explain_log
+from cairn.build import NIC_DRIVER_OF, Build
 from cairn.check import check_system
 from cairn.control import serve_control
 from cairn.ctl import ask, open_line
@@ -22,7 +23,7 @@ from cairn.errors import RefusedError, TimedOutError, printable, quoted
 from cairn.fitting import fitting_machine, idle_forwards
 from cairn.image import make_image
 from cairn.keyboard import UserLeftError, open_keyboard
-from cairn.module_list import NIC_DRIVER_OF, Build, compile_system
+from cairn.module_list import compile_system
 from cairn.protocol import Request
 from cairn.session import Session
 from cairn.sizes import format_size
@@ -107,7 +108,7 @@ def run(options: argparse.Namespace, build: Build) -> int:
     system = checked_system(options.file, build)
     # An attached guest can draw on a terminal, so among several the user must pick it.
     attached = attached_guest(system, options.attach, first_of_many=not sys.stdout.isatty())
-    machine = fitting_machine(system, options)
+    machine = fitting_machine(system, build, options)
     if machine.pcap:
         check_is_no_input("--pcap", machine.pcap, system)
     for warning in idle_forwards(system, options.forward):

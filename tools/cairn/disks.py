@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cairn import ext4
+from cairn.build import Build
 from cairn.disk_file import blocks_with_data, copy_sparsely, open_disk, size_of
 from cairn.drawing import aligned
 from cairn.errors import RefusedError, printable, quoted
 from cairn.external import OpenFile
 from cairn.gpt import MARGIN, Partition, Table, empty_table, read_table, write_table
-from cairn.module_list import Build
 from cairn.output import new_file, staged
 from cairn.sizes import MEBIBYTE, NUMBER, format_size, parse_size, whole_mebibytes
 

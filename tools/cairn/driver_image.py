@@ -14,7 +14,7 @@ from cairn.sizes import whole_mebibytes
 from cairn.tree import FOLDER, Node, Tree, overlay, text_file, write_cpio
 
 if TYPE_CHECKING:
-    from cairn.module_list import Build
+    from cairn.build import Build
 
 FIRMWARE = Path("/lib/firmware")
 

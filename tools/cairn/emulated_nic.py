@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cairn.errors import RefusedError, quoted
 
+SLOT = 0x02
 MAC = "52:54:00:12:34:56"
 # The name of the cable's far end, for QMP (`set_link`, which the 82599 does not notice) and for
 # `-set netdev.wire.KEY=VALUE`.
@@ -16,10 +17,18 @@ QEMU_DEVICES = {
     "e1000e": "e1000e",
     # Without these two, QEMU lets the device pass the IOMMU.
     "virtio": "virtio-net-pci,disable-legacy=on,iommu_platform=on",
+    "vmxnet3": "vmxnet3",  # For driver VMs: Cairn has no driver of its own for it.
 }
 BOCHS_NIC = "e1000"
 MODELLED_NIC = "82599"  # No emulator has one; see nic_model.
 NICS = (*QEMU_DEVICES, MODELLED_NIC)
+NIC_IDS = {
+    "e1000": "8086:100e",
+    "e1000e": "8086:10d3",
+    "virtio": "1af4:1041",
+    "vmxnet3": "15ad:07b0",
+    "82599": "8086:10fb",
+}
 
 # The addresses of QEMU's user networking. Bochs reads the file only if it starts with this line.
 VNET_CONFIGURATION = """\
@@ -98,8 +107,12 @@ def dump_arguments(file: str) -> Iterator[str]:
 
 
 def device_arguments(nic: str) -> Iterator[str]:
+    place = f"addr={SLOT:#x}"
+    if nic == "vmxnet3":  # It has no reset of its own, so root needs a port that can reset it.
+        yield from ("-device", f"pcie-root-port,id=nic-port,chassis=255,{place}")
+        place = "bus=nic-port"
     # With an option ROM, the firmware would drive the NIC before Cairn does.
-    yield from ("-device", f"{QEMU_DEVICES[nic]},id=nic,netdev={WIRE},mac={MAC},romfile=")
+    yield from ("-device", f"{QEMU_DEVICES[nic]},id=nic,{place},netdev={WIRE},mac={MAC},romfile=")
 
 
 def bochs_nic(folder: Path) -> str:

@@ -34,6 +34,9 @@ QEMU_IOMMUS = {"vt-d": "intel-iommu,intremap=on", "amd-vi": "amd-iommu,intremap=
 SHADOWING = {"vt-d": ",caching-mode=on", "amd-vi": ",dma-remap=on"}
 MOST_CPUS = 255
 MOST_DISKS = 16
+MOST_SATA_DISKS = 6
+# On bus 0, after the NIC. Users write these addresses into their system files.
+SATA_SLOT, FIRST_NVME_SLOT = 0x03, 0x04
 BOCHS_MOST_MEMORY = 2048 * MEBIBYTE
 BOCHS_MOST_CPUS = 8
 
@@ -49,6 +52,7 @@ class Machine:
     icount: bool = False
     iommu: str | None = "vt-d"  # Or "amd-vi". Bochs has none, whatever this says.
     disks: Sequence[Path] = ()  # Number N is the drive diskN behind the controller nvmeN.
+    sata: Sequence[Path] = ()  # Number N is the drive sataN, on port N of the controller ahci.
     arguments: Sequence[str] = ()
     # A thread for each of QEMU's CPUs. Then CPU 0 must run no guest: whenever another CPU restores
     # its FPU, QEMU rewrites a word of CPU 0's without a lock, and that word holds AMD-V's state.
@@ -64,17 +68,25 @@ class Machine:
     peer: socket.socket | None = None
     tap: str | None = None  # The name of a tap device, which is then the whole network.
 
+    @property
+    def images(self) -> list[Path]:
+        return [*self.disks, *self.sata]
+
     def check(self) -> None:
         """Refuses hardware that the emulator lacks."""
         if len(self.disks) > MOST_DISKS:
             raise RefusedError(f"--disk: the machine takes at most {MOST_DISKS}; give fewer")
+        if len(self.sata) > MOST_SATA_DISKS:
+            raise RefusedError(f"--sata: the machine takes at most {MOST_SATA_DISKS}; give fewer")
         self._check_network()
         if self.cpu != "intel":
             return
         other = "--cpu amd"
-        if self.disks:
+        if self.images:
+            option, kind = ("--disk", "NVMe") if self.disks else ("--sata", "AHCI")
             raise RefusedError(
-                f"--disk: Bochs has no NVMe controller; use {other}, or give the guests RAM disks"
+                f"{option}: Bochs has no {kind} controller; "
+                f"use {other}, or give the guests RAM disks"
             )
         if self.firmware == "uefi":
             raise RefusedError(f"Bochs has no UEFI firmware; use --firmware bios, or {other}")
@@ -105,7 +117,7 @@ class Machine:
         if self.tap:
             emulated_nic.check_tap_exists(self.tap)
         pcap = self.pcap
-        if pcap and pcap.exists() and any(d.exists() and d.samefile(pcap) for d in self.disks):
+        if pcap and pcap.exists() and any(d.exists() and d.samefile(pcap) for d in self.images):
             raise RefusedError(f"--pcap: {quoted(pcap)} is one of the disks; name another file")
 
 
@@ -139,11 +151,24 @@ def uefi_arguments() -> list[str]:
     raise RefusedError("UEFI firmware is not installed; on Debian, run: apt install ovmf")
 
 
-def disk_arguments(descriptors: Sequence[int]) -> Iterator[str]:
+def drive_arguments(name: str, descriptor: int) -> Iterator[str]:
+    yield from ("-drive", f"id={name},if=none,format=raw,discard=unmap,file={OpenFile(descriptor)}")
+
+
+def nvme_arguments(descriptors: Sequence[int]) -> Iterator[str]:
     for number, descriptor in enumerate(descriptors):
-        drive = f"id=disk{number},if=none,format=raw,discard=unmap,file={OpenFile(descriptor)}"
-        controller = f"nvme,id=nvme{number},drive=disk{number},serial=cairn{number}"
-        yield from ("-drive", drive, "-device", controller)
+        yield from drive_arguments(f"disk{number}", descriptor)
+        controller = f"nvme,id=nvme{number},addr={FIRST_NVME_SLOT + number:#x}"
+        yield from ("-device", f"{controller},drive=disk{number},serial=cairn{number}")
+
+
+def sata_arguments(descriptors: Sequence[int]) -> Iterator[str]:
+    """The chipset's own controller could not be assigned: it is one function among several."""
+    if descriptors:
+        yield from ("-device", f"ich9-ahci,id=ahci,addr={SATA_SLOT:#x}")
+    for number, descriptor in enumerate(descriptors):
+        yield from drive_arguments(f"sata{number}", descriptor)
+        yield from ("-device", f"ide-hd,id=sata-disk{number},bus=ahci.{number},drive=sata{number}")
 
 
 def qemu_command(
@@ -160,13 +185,15 @@ def qemu_command(
         *program,
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"),
         *("-accel", f"tcg,thread={'multi' if machine.parallel else 'single'}"),
-        *("-machine", "q35", "-cpu", QEMU_CPU, "-vga", "std"),
+        *("-machine", "q35", "-cpu", QEMU_CPU),
         *("-smp", str(machine.cpus), "-m", format_size(machine.memory)),
         *(("-device", iommu) if iommu else ()),
         *("-drive", f"id=cd,if=none,media=cdrom,format=raw,file={OpenFile(image_descriptor)}"),
         # The firmware must not prefer a boot loader that a guest has written to a disk.
         *("-device", "ide-cd,drive=cd,bus=ide.2,bootindex=1"),
         *devices,
+        # After the others, since an AMD IOMMU takes the first free slot and cannot be moved.
+        *("-device", "VGA"),
         *("-chardev", f"socket,id=com1,fd={serial_descriptor}", "-serial", "chardev:com1"),
         *(uefi_arguments() if machine.firmware == "uefi" else ()),
         *(("-icount", "shift=0") if machine.icount else ()),
@@ -175,12 +202,14 @@ def qemu_command(
 
 
 @contextlib.contextmanager
-def open_disks(paths: Sequence[Path]) -> Iterator[list[int]]:
+def open_disks(machine: Machine) -> Iterator[list[int]]:
+    paths = machine.images
     with contextlib.ExitStack() as stack:
         descriptors: list[int] = []
         for number, path in enumerate(paths):
             if os.path.exists(path) and any(map(path.samefile, paths[:number])):
-                raise RefusedError(f"--disk: {quoted(path)} is given twice; give each image once")
+                option = "--disk" if number < len(machine.disks) else "--sata"
+                raise RefusedError(f"{option}: {quoted(path)} is given twice; give each image once")
             descriptors.append(stack.enter_context(open_disk(path, writable=True)))
             share_with_emulator(descriptors[-1])
         yield descriptors
@@ -212,9 +241,10 @@ def start_qemu(image: Path, machine: Machine, log: Path, rebooted: bool) -> Iter
         ours, theirs = map(stack.enter_context, socket.socketpair())
         disc = stack.enter_context(image.open("rb"))
         output = stack.enter_context(log.open("ab"))
-        disks = stack.enter_context(open_disks(machine.disks))
+        disks = stack.enter_context(open_disks(machine))
         descriptors = [disc.fileno(), theirs.fileno(), *disks]
-        devices = [*disk_arguments(disks)]
+        first_sata = len(machine.disks)
+        devices = [*nvme_arguments(disks[:first_sata]), *sata_arguments(disks[first_sata:])]
         if machine.nic:
             network, named = stack.enter_context(open_network(machine, rebooted))
             devices += network

@@ -1,17 +1,18 @@
 """Sizes the emulated machine to fit a system. Whether it really fits is for root to say."""
 
 import argparse
-import dataclasses
 import os
+import re
 from collections.abc import Iterator
 
 from cairn import emulator
-from cairn.emulated_nic import Forward, default_nic
+from cairn.build import NIC_DRIVER_OF, Build
+from cairn.emulated_nic import NIC_IDS, Forward, default_nic
 from cairn.errors import RefusedError, quoted
 from cairn.footprint import Footprint
-from cairn.module_list import NIC_DRIVER_OF
+from cairn.module_list import image_for
 from cairn.sizes import GIBIBYTE, MEBIBYTE, PAGE, format_size, whole_mebibytes
-from cairn.system import Guest, Network, System
+from cairn.system import Driver, Guest, Network, System
 
 # Each emulated CPU slows the others, so beyond this many, vCPUs had better share.
 MOST_UNASKED_CPUS = 8
@@ -38,6 +39,9 @@ POOL_PER_CPU = 32 * PAGE
 POOL_PER_DRIVER = 128 * PAGE
 POOL_PER_DISK = POOL_PER_NIC = 16 * PAGE
 POOL_PER_SOCKET_CLIENT = 96 * PAGE
+POOL_PER_FUNCTION = 128 * PAGE
+
+BRINGS_A_DISK = re.compile("nvme|^--?(drive|blockdev|hd[a-d]|readconfig)$")
 
 
 def machine_cpus(system: System, options: argparse.Namespace) -> int:
@@ -65,14 +69,27 @@ def pool_for(guest: Guest) -> int:
     """The VMM's quota, and root's own records of what it hands to that VMM."""
     quota = 64 + 16 * guest.cpus + 2 * -(-guest.memory // GIBIBYTE)
     devices = len(guest.disks) * POOL_PER_DISK + len(guest.nics) * POOL_PER_NIC
+    devices += len(guest.pci) * (POOL_PER_FUNCTION + dma_table_pages(guest) * PAGE)
     if guest.trusted:
         quota += Footprint(guest).quota_pages
         devices += POOL_PER_SOCKET_CLIENT
     return (quota + 4 + 2 * guest.cpus) * PAGE + devices
 
 
-def file_bytes(system: System) -> int:
-    return sum(path.stat().st_size for path in system.files())
+def dma_table_pages(guest: Guest) -> int:
+    """To map all of its RAM for one device, if the IOMMU has no large pages."""
+    return 33 + guest.memory // (2040 << 10)
+
+
+def as_guest(driver: Driver, build: Build) -> Guest:
+    """What one instance of a driver VM costs, beside what any driver does."""
+    return Guest(driver.name, memory=image_for(driver, build).memory, pci=driver.pci[:1])
+
+
+def file_bytes(system: System, build: Build) -> int:
+    images = [image_for(driver, build) for driver in system.drivers]
+    paths = {*system.files(), *(image.kernel for image in images)}
+    return sum(path.stat().st_size for path in paths) + sum(len(each.initrd) for each in images)
 
 
 def disk_bytes(system: System) -> int:
@@ -84,21 +101,24 @@ def disk_bytes(system: System) -> int:
 def device_tables(system: System) -> int:
     """What one controller's IOMMU tables may take, if they have no large pages."""
     direct = [g for g in system.guests for disk in g.disks if disk.dma == "direct"]
-    pages = 4 * len(system.disks()) + sum(33 + guest.memory // (2040 << 10) for guest in direct)
+    pages = 4 * len(system.disks()) + sum(map(dma_table_pages, direct))
     return pages * PAGE
 
 
-def fitting_memory(system: System, cpus: int, controllers: int = 0) -> int:
+def fitting_memory(system: System, build: Build, cpus: int, controllers: int = 0) -> int:
     uplinks = len({network.uplink for network in system.networks if network.needs_uplink})
     switches = len({network.process for network in system.networks})
+    driver_vms = [as_guest(driver, build) for driver in system.drivers for _ in driver.pci]
+    vms = [*system.guests, *driver_vms]
+    controllers += len(driver_vms)
     drivers = controllers + bool(system.disks()) + uplinks
-    guests = sum(g.memory + MEMORY_PER_GUEST + g.cpus * MEMORY_PER_VCPU for g in system.guests)
+    guests = sum(g.memory + MEMORY_PER_GUEST + g.cpus * MEMORY_PER_VCPU for g in vms)
     # UEFI's GRUB holds a file twice to move it.
-    outside_pool = BASE_MEMORY + 2 * file_bytes(system) + guests
+    outside_pool = BASE_MEMORY + 2 * file_bytes(system, build) + guests
     outside_pool += disk_bytes(system) + drivers * MEMORY_PER_DRIVER
     outside_pool += (len(system.nics()) + uplinks) * MEMORY_PER_NIC + switches * MEMORY_PER_NETSVC
     outside_pool += sum(Footprint(guest).total for guest in system.guests if guest.trusted)
-    in_pool = BASE_POOL + cpus * POOL_PER_CPU + sum(map(pool_for, system.guests))
+    in_pool = BASE_POOL + cpus * POOL_PER_CPU + sum(map(pool_for, vms))
     in_pool += (drivers + switches) * POOL_PER_DRIVER + controllers * device_tables(system)
     memory = whole_mebibytes(outside_pool)
     # The pool grows only with the machine, so many vCPUs need memory that no guest uses.
@@ -107,14 +127,17 @@ def fitting_memory(system: System, cpus: int, controllers: int = 0) -> int:
     return memory
 
 
-def machine_memory(system: System, options: argparse.Namespace, cpus: int) -> int:
-    fitting = fitting_memory(system, cpus, len(options.disk))
+def machine_memory(system: System, build: Build, options: argparse.Namespace, cpus: int) -> int:
+    # The chipset's AHCI controller, which has the CD, gets a driver too.
+    controllers = len(options.disk) + bool(options.sata) + system.has_partitions()
+    fitting = fitting_memory(system, build, cpus, controllers)
     if options.memory is None:
-        greediest = max(system.guests, key=lambda guest: guest.memory)
+        vms: list[Guest | Driver] = [*system.guests, *system.drivers]
+        greediest = max(vms, key=lambda vm: vm.memory or 0)
         memory, place = fitting, system.place(greediest, "memory")
     else:
         memory, place = options.memory, "--memory"
-    if memory < file_bytes(system) + LEAST_BASE_MEMORY[options.firmware]:
+    if memory < file_bytes(system, build) + LEAST_BASE_MEMORY[options.firmware]:
         raise RefusedError(
             f"{place}: {format_size(memory)} cannot hold Cairn and the guests' files; "
             f"write {format_size(fitting)}, or leave the option out"
@@ -139,9 +162,23 @@ def machine_iommu(options: argparse.Namespace) -> str | None:
     return None
 
 
+def check_devices_can_be_confined(system: System, machine: emulator.Machine) -> None:
+    # Arguments for QEMU may bring an IOMMU of their own.
+    if machine.iommu or any("-iommu" in argument for argument in machine.arguments):
+        return
+    for vm in system.device_owners():
+        fix = (
+            "Bochs has none; use --cpu amd" if machine.cpu == "intel" else "leave --iommu none out"
+        )
+        raise RefusedError(
+            f"{system.place(vm, 'pci')}: without an IOMMU, "
+            f"its devices could reach all memory; {fix}"
+        )
+
+
 def check_partitions_have_a_disk(system: System, machine: emulator.Machine) -> None:
-    # Arguments for QEMU may bring a controller of their own.
-    if machine.disks or any("nvme" in argument for argument in machine.arguments):
+    # Arguments for QEMU may bring a disk of their own.
+    if machine.images or any(map(BRINGS_A_DISK.search, machine.arguments)):
         return
     for guest in system.guests:
         for number, disk in enumerate(guest.disks):
@@ -192,38 +229,47 @@ def idle_forwards(system: System, pairs: list[tuple[int, int]]) -> Iterator[str]
 
 
 def machine_nic(system: System, cpu: str) -> str:
-    """One for the first driver that an uplink names, if the emulator has a choice."""
-    named = [network.uplink for network in system.networks if cpu != "intel"]
-    nics = (default_nic(cpu), *NIC_DRIVER_OF)
-    return next((nic for name in named for nic in nics if NIC_DRIVER_OF[nic] == name), nics[0])
+    """One for the first driver that an uplink names, or for a driver VM, if there is a choice."""
+    nics: dict[str | None, str] = {driver: nic for nic, driver in NIC_DRIVER_OF.items()}
+    vms = {
+        driver.name: nic
+        for driver in system.drivers
+        for nic, identity in NIC_IDS.items()
+        if driver.serves == "net" and identity in map(str.lower, driver.pci)
+    }
+    nics |= vms.items()
+    named = [*(network.uplink for network in system.networks), *vms]
+    return next((nics[name] for name in named if name in nics and cpu != "intel"), default_nic(cpu))
 
 
 def check_wire_is_needed(system: System, options: argparse.Namespace) -> None:
     for option in ("forward", "tap", "pcap"):
-        if getattr(options, option) and not system.needs_uplink():
+        if getattr(options, option) and not (options.nic or system.needs_uplink()):
             raise RefusedError(
                 f"--{option}: no network of the system uses a NIC; leave the option out, "
-                'or add a [[network]] with mode = "nat" or "bridge"'
+                'give --nic, or add a [[network]] with mode = "nat" or "bridge"'
             )
 
 
-def fitting_machine(system: System, options: argparse.Namespace) -> emulator.Machine:
+def fitting_machine(system: System, build: Build, options: argparse.Namespace) -> emulator.Machine:
     check_wire_is_needed(system, options)
     cpus = machine_cpus(system, options)
     machine = emulator.Machine(
         cpu=options.cpu,
         cpus=cpus,
-        memory=machine_memory(system, options, cpus),
+        memory=machine_memory(system, build, options, cpus),
         firmware=options.firmware,
         icount=options.icount,
         iommu=machine_iommu(options),
         disks=options.disk,
+        sata=options.sata,
         arguments=options.emulator_arguments,
-        nic=options.nic or machine_nic(system, options.cpu),
+        nic=options.nic or (machine_nic(system, options.cpu) if system.needs_uplink() else None),
         forwards=list(machine_forwards(system, options.forward)),
         tap=options.tap,
         pcap=options.pcap,
     )
+    check_devices_can_be_confined(system, machine)
     machine.check()
     check_partitions_have_a_disk(system, machine)
-    return machine if system.needs_uplink() else dataclasses.replace(machine, nic=None)
+    return machine

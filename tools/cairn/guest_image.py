@@ -7,11 +7,11 @@ from pathlib import Path
 
 from cairn import debian_root
 from cairn.archive import Archive
+from cairn.build import Build
 from cairn.disk_file import size_of
 from cairn.errors import RefusedError, printable, quoted
 from cairn.kernel_modules import Modules
 from cairn.libraries import with_libraries
-from cairn.module_list import Build
 from cairn.output import new_file
 from cairn.sizes import format_size, whole_mebibytes
 from cairn.tree import Tree, from_host, overlay, text_file, write_cpio

@@ -1,56 +1,29 @@
 """Compiles a system to the module list that root reads (docs/module-list.md)."""
 
+import functools
 import posixpath
 import re
 import urllib.parse
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cairn.build import DISK_DRIVERS, NIC_DRIVERS, Build
 from cairn.document import KeyPath
-from cairn.errors import RefusedError
+from cairn.driver_image import DriverImage, driver_image
 from cairn.image import Module, safe_name
 from cairn.sizes import format_size
-from cairn.system import Disk, Guest, Network, System
+from cairn.system import Disk, Driver, Guest, Network, System
 from cairn.trusted_programs import Program
 
 OPTIONAL_KEYS = ("host_cpus", "priority", "budget", "period", "restart", "stop_timeout", "manage")
 SOCKET_KEYS = ("network", "sockets")
-DISK_KEYS = ("partition", "dma", "read_only", "iops", "bandwidth")
+DISK_KEYS = ("partition", "bus", "dma", "read_only", "iops", "bandwidth")
 NIC_KEYS = ("network", "mac", "address", "router", "packets", "bandwidth")
 NETWORK_KEYS = ("name", "mode", "service", "uplink", "subnet", "vlan", "mtu", "dhcp")
 ADDRESS_KEYS = ("address", "gateway", "dns")
+DRIVER_KEYS = ("name", "serves", "pci", "start_timeout")
 ROOT_KEYS = ("audit", "allow_no_iommu")
-NVME_LINE = "driver name=nvme class=0x010802 serves=block"
-
-# The vendor and the devices that each driver takes (docs/nics.md).
-NIC_DRIVERS = {
-    "ixgbe": ("8086", "10fb 154d 1557 154a 1507 1529 10f7 10f8 10fc 1514 1517 152a"),
-    "e1000": ("8086", "100e 10d3 10f6"),
-    "virtio-net": ("1af4", "1041 1000"),
-}
-NIC_DRIVER_OF = {"e1000": "e1000", "e1000e": "e1000", "82599": "ixgbe", "virtio": "virtio-net"}
-
-
-@dataclass(frozen=True)
-class Build:
-    """The folder that `make` filled."""
-
-    folder: Path
-
-    def product(self, name: str) -> Path:
-        path = self.folder / name
-        if not path.is_file():
-            raise RefusedError(f"{path} is missing; run make")
-        return path
-
-    def component(self, name: str, command_line: str = "") -> Module:
-        return Module(self.product(f"boot/{name}"), command_line)
-
-    def nic_driver(self, name: str) -> Module:
-        vendor, devices = NIC_DRIVERS[name]
-        ids = ",".join(f"{vendor}:{device}" for device in devices.split())
-        return self.component(name, f"driver name={name} id={ids} serves=net")
 
 
 @dataclass(frozen=True)
@@ -78,7 +51,7 @@ def spell(value: object) -> str:
 
 def settings(source: object, keys: Iterable[str]) -> Iterator[str]:
     for key in keys:
-        if (value := getattr(source, key)) is not None:
+        if (value := getattr(source, key)) not in (None, ()):
             yield f"{key}={spell(value)}"
 
 
@@ -94,17 +67,33 @@ def guest_line(guest: Guest, file_names: dict[Path, str]) -> str:
         f"name={encode(guest.name)}",
         f"memory={format_size(guest.memory)}",
         f"cpus={guest.cpus}",
-        f"kernel={file_names[guest.kernel]}",
     ]
+    if guest.kernel:
+        words.append(f"kernel={file_names[guest.kernel]}")
     if guest.initrd:
         words.append(f"initrd={file_names[guest.initrd]}")
-    words += settings(guest, OPTIONAL_KEYS + SOCKET_KEYS)
+    words += settings(guest, ("boot", "pci", *OPTIONAL_KEYS, *SOCKET_KEYS))
     for number, disk in enumerate(guest.disks):
         words += (f"disk{number}.{setting}" for setting in disk_settings(disk, file_names))
     for number, nic in enumerate(guest.nics):
         words += (f"nic{number}.{setting}" for setting in settings(nic, NIC_KEYS))
     if guest.cmdline:
         words += ["--", encode_command_line(guest.cmdline)]
+    return " ".join(words)
+
+
+@functools.cache
+def image_for(driver: Driver, build: Build) -> DriverImage:
+    """With the user's own choices worked in."""
+    image = driver_image(build, driver.serves, driver.modules, driver.kernel, driver.firmware)
+    cmdline = f"{image.cmdline} {driver.cmdline}".strip()
+    memory = image.memory if driver.memory is None else driver.memory
+    return replace(image, cmdline=cmdline, memory=memory)
+
+
+def driver_line(driver: Driver, image: DriverImage, kernel: str, initrd: str) -> str:
+    words = ["driver", *settings(driver, DRIVER_KEYS), f"memory={format_size(image.memory)}"]
+    words += [f"kernel={kernel}", f"initrd={initrd}", "--", encode_command_line(image.cmdline)]
     return " ".join(words)
 
 
@@ -132,7 +121,7 @@ def storage(system: System, build: Build) -> Iterator[Entry]:
     if system.disks():
         yield Entry(build.component("blksvc", "blksvc"))
     if system.has_partitions():
-        yield Entry(build.component("nvme", NVME_LINE))
+        yield from (Entry(build.disk_driver(name)) for name in DISK_DRIVERS)
 
 
 def networking(system: System, build: Build) -> Iterator[Entry]:
@@ -143,15 +132,34 @@ def networking(system: System, build: Build) -> Iterator[Entry]:
         yield from (Entry(build.nic_driver(name)) for name in NIC_DRIVERS)
 
 
+class Files:
+    """The `file` modules, each of them once."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._names: dict[tuple[Path, bytes | None], str] = {}
+
+    def add(self, origin: KeyPath, path: Path, data: bytes | None = None) -> str:
+        """Gives its name."""
+        if (path, data) not in self._names:
+            name = self._names[path, data] = safe_name(path, self._names.values())
+            self.entries.append(Entry(Module(path, f"file name={name}", data), origin))
+        return self._names[path, data]
+
+
+def driver_vms(system: System, build: Build, files: Files) -> Iterator[Entry]:
+    for index, driver in enumerate(system.drivers):
+        origin, image = ("driver", index), image_for(driver, build)
+        kernel = files.add((*origin, "kernel"), image.kernel)
+        initrd = files.add((*origin, "modules"), Path(f"{driver.name}.img"), image.initrd)
+        yield Entry(build.component("vmm", driver_line(driver, image, kernel, initrd)), origin)
+
+
 def compile_system(system: System, build: Build, attached: str | None = None) -> list[Entry]:
-    file_names: dict[Path, str] = {}
-    guests, files = [], []
+    guests, files = [], Files()
     for index, guest in enumerate(system.guests):
-        for keys, path in guest.files().items():
-            if path not in file_names:
-                file_names[path] = safe_name(path, file_names.values())
-                module = Module(path, f"file name={file_names[path]}")
-                files.append(Entry(module, ("guest", index, *keys)))
+        named = guest.files().items()
+        file_names = {path: files.add(("guest", index, *keys), path) for keys, path in named}
         module = build.component("vmm", guest_line(guest, file_names))
         guests.append(Entry(module, ("guest", index)))
         for program in guest.trusted:
@@ -162,8 +170,10 @@ def compile_system(system: System, build: Build, attached: str | None = None) ->
         Entry(build.component("root", root_line(system))),
         Entry(build.component("serial", "serial")),
         Entry(build.component("console", console)),
+        # Of two drivers with the same ID, the first gets the device.
+        *driver_vms(system, build, files),
         *storage(system, build),
         *networking(system, build),
         *guests,
-        *files,
+        *files.entries,
     ]

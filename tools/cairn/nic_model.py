@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cairn.emulated_nic import WIRE
+from cairn.build import Build
+from cairn.emulated_nic import SLOT, WIRE
 from cairn.errors import CrashError
 from cairn.external import OpenFile, child
-from cairn.module_list import Build
 from cairn.sizes import format_size
 
 SOCKET = "82599.socket"
@@ -44,6 +44,7 @@ class Model:
         device = {
             "driver": "vfio-user-pci",
             "id": "nic",
+            "addr": f"{SLOT:#x}",
             "socket": {"type": "unix", "path": f"{OpenFile(self.folder)}/{SOCKET}"},
             "rombar": 0,
             # The model times the waits between accesses, so it must see each when it is made.

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from cairn.build import Build
 from cairn.elf import EXECUTABLE, LOADED, WRITABLE, read_elf
-from cairn.module_list import Build
 
 
 @dataclass(frozen=True)

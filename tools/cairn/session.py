@@ -8,12 +8,12 @@ import time
 from collections import defaultdict
 
 from cairn.backtrace import Backtrace, describe, is_crash, is_panic, parse_backtrace
+from cairn.build import Build
 from cairn.control import ControlServer
 from cairn.display import Display, Sanitizer
 from cairn.emulator import Emulator
 from cairn.errors import CairnError, CrashError, RefusedError
 from cairn.keyboard import Keyboard
-from cairn.module_list import Build
 from cairn.protocol import REBOOTING, ROOM_CHANNEL, TOOLS_CHANNEL
 from cairn.uplink import Uplink
 from cairn.wire import FOREIGN, Decoder, Notice, Text

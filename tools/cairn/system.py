@@ -20,6 +20,8 @@ from cairn.values import (
     read_amount,
     read_file,
     read_flag,
+    read_folder,
+    read_list,
     read_number,
     read_numbers,
     read_port,
@@ -31,7 +33,6 @@ from cairn.values import (
 
 FILE_IN_FOLDER = "system.toml"
 UNSUPPORTED_SYSTEM_KEYS = ("app",)
-UNSUPPORTED_GUEST_KEYS = ("boot", "pci")
 IMPLICIT_NETWORK = "outside"
 
 
@@ -42,6 +43,7 @@ IMPLICIT_NETWORK = "outside"
 class Disk:
     partition: str | None = None
     image: Path | None = None
+    bus: str | None = None
     dma: str | None = None
     read_only: bool | None = None
     iops: int | None = None
@@ -100,9 +102,10 @@ class Network:
 @dataclass(frozen=True)
 class Guest:
     name: str
-    kernel: Path
+    kernel: Path | None = None
     initrd: Path | None = None
-    cmdline: str = "console=ttyS0"
+    cmdline: str = ""
+    boot: str | None = None
     memory: int = 256 * MEBIBYTE
     cpus: int = 1
     host_cpus: tuple[int, ...] | None = None
@@ -114,6 +117,7 @@ class Guest:
     manage: bool | None = None
     disks: tuple[Disk, ...] = ()
     nics: tuple[Nic, ...] = ()
+    pci: tuple[str, ...] = ()
     network: str | None = None
     sockets: int | None = None
     trusted: tuple[Program, ...] = ()
@@ -126,17 +130,43 @@ class Guest:
 
 
 @dataclass(frozen=True)
+class Driver:
+    """A driver VM."""
+
+    name: str
+    serves: str
+    pci: tuple[str, ...]
+    modules: tuple[str, ...] = ()
+    firmware: Path | None = None
+    kernel: Path | None = None
+    cmdline: str = ""
+    memory: int | None = None
+    start_timeout: str | None = None
+
+
+@dataclass(frozen=True)
 class System:
     document: Document
     guests: list[Guest]
     networks: list[Network]
+    drivers: list[Driver]
     audit: bool = False
     allow_no_iommu: bool = False
 
-    def place(self, guest: Guest, *keys: str | int) -> str:
+    def origin(self, vm: Guest | Driver) -> KeyPath:
+        if isinstance(vm, Guest):
+            return ("guest", self.guests.index(vm))
+        return ("driver", self.drivers.index(vm))
+
+    def place(self, vm: Guest | Driver, *keys: str | int) -> str:
         """How a message about this key starts."""
-        line = self.document.line("guest", self.guests.index(guest), *keys)
-        return f"{self.document.path}:{line}: guest {quoted(guest.name)}"
+        origin = self.origin(vm)
+        line = self.document.line(*origin, *keys)
+        return f"{self.document.path}:{line}: {origin[0]} {quoted(vm.name)}"
+
+    def device_owners(self) -> list[Guest | Driver]:
+        """The VMs that drive PCI functions themselves."""
+        return [*(guest for guest in self.guests if guest.pci), *self.drivers]
 
     def files(self) -> list[Path]:
         """The kernels, initrds and RAM disks, each once."""
@@ -166,6 +196,7 @@ def disk_readers(folder: Path) -> Readers:
     return {
         "partition": read_text,
         "image": lambda value: read_file(folder, value),
+        "bus": read_text,
         "dma": read_text,
         "read_only": read_flag,
         "iops": read_number,
@@ -179,6 +210,7 @@ def guest_readers(folder: Path) -> Readers:
         "kernel": lambda value: read_file(folder, value),
         "initrd": lambda value: read_file(folder, value),
         "cmdline": read_text,
+        "boot": read_text,
         "memory": read_size,
         "cpus": read_number,
         "host_cpus": read_numbers,
@@ -190,9 +222,24 @@ def guest_readers(folder: Path) -> Readers:
         "manage": read_flag,
         "disks": lambda value: read_tables(value, 'partition = "data"'),
         "nics": lambda value: read_tables(value, 'network = "lan"'),
+        "pci": lambda value: read_list(value, read_function),
         "network": read_text,
         "sockets": read_number,
         "trusted": lambda value: read_tables(value, 'program = "/usr/bin/curl"', "guest.trusted"),
+    }
+
+
+def driver_readers(folder: Path) -> Readers:
+    return {
+        "name": read_text,
+        "serves": lambda value: read_form(value, "net|block", '"net", or "block" for disks'),
+        "pci": lambda value: read_list(value, read_function),
+        "modules": lambda value: read_list(value, read_text),
+        "firmware": lambda value: read_folder(folder, value),
+        "kernel": lambda value: read_file(folder, value),
+        "cmdline": read_text,
+        "memory": read_size,
+        "start_timeout": lambda value: read_amount(value, "300s"),
     }
 
 
@@ -201,6 +248,10 @@ def read_form(value: object, pattern: str, example: str) -> str:
     if not re.fullmatch(pattern, text := read_text(value)):
         raise ValueError(f"{quoted(text)} has the wrong form; write {example}")
     return text
+
+
+def read_function(value: object) -> str:
+    return read_form(value, "[^,]+", 'one device in each pair of quotes: ["03:00.0", "8086:10fb"]')
 
 
 def read_target(value: object) -> str:
@@ -249,9 +300,7 @@ class Table:
     label: str
     problems: Problems
 
-    def read(
-        self, readers: Readers, unsupported: tuple[str, ...] = (), **required: object
-    ) -> dict[str, Any]:
+    def read(self, readers: Readers, **required: object) -> dict[str, Any]:
         """Leaves out each key that has a problem. `required` has an example for each such key."""
         fields = {}
         for key, value in self.values.items():
@@ -264,7 +313,7 @@ class Table:
                 fix = "put it above the guest's first [[guest.trusted]]"
                 self.refuse(key, f"{self.label}: {quoted(key)} is a guest's key; {fix}")
             elif key not in readers:
-                self.refuse(key, f"{self.label}: {bad_key(key, list(readers), unsupported)}")
+                self.refuse(key, f"{self.label}: {bad_key(key, list(readers))}")
             else:
                 try:
                     fields[key] = readers[key](value)
@@ -311,7 +360,11 @@ def read_programs(
 
 
 def read_guest(table: Table, folder: Path) -> Guest:
-    fields = table.read(guest_readers(folder), UNSUPPORTED_GUEST_KEYS, name="web", kernel="vmlinuz")
+    readers = guest_readers(folder)
+    if "boot" in table.values:
+        fields = table.read(readers, name="web")
+    else:
+        fields = {"cmdline": "console=ttyS0", **table.read(readers, name="web", kernel="vmlinuz")}
     disks = tuple(read_disk(each, folder) for each in table.parts(fields, "disks", "disk"))
     nics = tuple(
         Nic(**{"network": "", **each.read(NIC_READERS, network="lan")})
@@ -324,7 +377,14 @@ def read_guest(table: Table, folder: Path) -> Guest:
     is_initrd_refused = "initrd" in table.values.keys() - fields.keys()
     trusted = () if is_initrd_refused else read_programs(entries, folder, fields.get("initrd"))
     parts = {"disks": disks, "nics": nics, "trusted": trusted}
-    return Guest(**{"name": "", "kernel": Path(), **fields, **parts})
+    return Guest(**{"name": "", **fields, **parts})
+
+
+def read_driver(table: Table, folder: Path) -> Driver:
+    fields = table.read(driver_readers(folder), name="nic", serves="net", pci=["15ad:07b0"])
+    if fields.get("pci") == ():
+        table.refuse("pci", f'{table.label}: pci is empty; name its devices, as in ["15ad:07b0"]')
+    return Driver(**{"name": "", "serves": "", "pci": (), **fields})
 
 
 def read_network(table: Table) -> Network:
@@ -339,7 +399,12 @@ def read_network(table: Table) -> Network:
 def read_settings(document: Document, problems: Problems) -> dict[str, bool]:
     """The fields of a System that the top level gives."""
     fields = {}
-    lists = {"guest": guest_readers(document.path.parent), "network": NETWORK_READERS}
+    folder = document.path.parent
+    lists = {
+        "guest": guest_readers(folder),
+        "network": NETWORK_READERS,
+        "driver": driver_readers(folder),
+    }
     for key, value in document.values.items():
         if key in lists:
             continue
@@ -388,8 +453,10 @@ def read_system(path: Path) -> System:
     settings = read_settings(document, problems)
     networks = [read_network(table) for table in tables_of("network", document, problems)]
     guests = [read_guest(table, path.parent) for table in tables_of("guest", document, problems)]
+    drivers = [read_driver(each, path.parent) for each in tables_of("driver", document, problems)]
     problems.raise_any()
     if not guests:
         problems.add((), "there is no guest; add a [[guest]] with a name and a kernel")
         problems.raise_any()
-    return System(document, guests, [*networks, *implicit_networks(guests, networks)], **settings)
+    networks += list(implicit_networks(guests, networks))
+    return System(document, guests, networks, drivers, **settings)

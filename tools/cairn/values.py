@@ -144,6 +144,12 @@ def read_path(folder: Path, value: object) -> Path:
     return next(filter(os.path.exists, paths), paths[0])
 
 
+def read_folder(folder: Path, value: object) -> Path:
+    if not os.path.isdir(path := read_path(folder, value)):
+        raise ValueError(f"{quoted(path)} is no folder; {missing_file_fix(path)}")
+    return path.resolve()
+
+
 def read_file(folder: Path, value: object, *, is_module: bool = True) -> Path:
     path = read_path(folder, value)
     try:
@@ -173,7 +179,7 @@ def intended_key(key: str, known: list[str]) -> str | None:
     return synonym if synonym in known and key not in known else closest(key, known)
 
 
-def bad_key(key: str, known: list[str], unsupported: tuple[str, ...]) -> str:
+def bad_key(key: str, known: list[str], unsupported: tuple[str, ...] = ()) -> str:
     if key in unsupported:
         return f"{quoted(key)} is not supported yet; remove it"
     if meant := intended_key(key, known):

@@ -1,0 +1,42 @@
+"""What `make` has built, and the devices that each of its drivers takes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cairn.errors import RefusedError
+from cairn.image import Module
+
+# The PCI class that each driver takes.
+DISK_DRIVERS = {"nvme": "0x010802"}
+
+# The vendor and the devices that each driver takes (docs/nics.md).
+NIC_DRIVERS = {
+    "ixgbe": ("8086", "10fb 154d 1557 154a 1507 1529 10f7 10f8 10fc 1514 1517 152a"),
+    "e1000": ("8086", "100e 10d3 10f6"),
+    "virtio-net": ("1af4", "1041 1000"),
+}
+NIC_DRIVER_OF = {"e1000": "e1000", "e1000e": "e1000", "82599": "ixgbe", "virtio": "virtio-net"}
+
+
+@dataclass(frozen=True)
+class Build:
+    """The folder that `make` filled."""
+
+    folder: Path
+
+    def product(self, name: str) -> Path:
+        path = self.folder / name
+        if not path.is_file():
+            raise RefusedError(f"{path} is missing; run make")
+        return path
+
+    def component(self, name: str, command_line: str = "") -> Module:
+        return Module(self.product(f"boot/{name}"), command_line)
+
+    def disk_driver(self, name: str) -> Module:
+        return self.component(name, f"driver name={name} class={DISK_DRIVERS[name]} serves=block")
+
+    def nic_driver(self, name: str) -> Module:
+        vendor, devices = NIC_DRIVERS[name]
+        ids = ",".join(f"{vendor}:{device}" for device in devices.split())
+        return self.component(name, f"driver name={name} id={ids} serves=net")
