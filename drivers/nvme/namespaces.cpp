@@ -1,5 +1,6 @@
 #include "drivers/nvme/namespaces.hpp"
 
+#include "lib/block_check.hpp"
 #include "lib/log.hpp"
 #include <algorithm>
 #include <bit>
@@ -97,31 +98,19 @@ std::optional<Status> Namespaces::translate(const block::Request& request, Comma
     const block::Unit& unit = units_[asked.unit];
     command = {.namespace_id = ids_[asked.unit]};
 
-    u64 limit = unit.max_transfer;
     switch (asked.operation) {
     case Operation::read: command.opcode = opcodes::read; break;
     case Operation::write: command.opcode = opcodes::write; break;
-    case Operation::write_zeroes:
-        command.opcode = opcodes::write_zeroes;
-        limit = unit.max_write_zeroes;
-        break;
-    case Operation::discard:
-        command.opcode = opcodes::manage_dataset;
-        limit = unit.max_discard;
-        break;
+    case Operation::write_zeroes: command.opcode = opcodes::write_zeroes; break;
+    case Operation::discard: command.opcode = opcodes::manage_dataset; break;
     case Operation::flush:
         command.opcode = opcodes::flush;
         return has_cache_ ? std::nullopt : std::optional(Status::ok);
-    default: return Status::unsupported;
     }
-
-    if (limit == 0)
-        return Status::unsupported;
-    if (asked.size == 0 || asked.size > limit || !fits(asked.offset, asked.size, unit.size) ||
-        ((asked.offset | asked.size) & (unit.block_size - 1)))
+    if (auto checked = check_range(asked, unit); !checked)
+        return checked.error().status;
+    if (asked.size == 0)
         return Status::invalid;
-    if (asked.operation != Operation::read && (unit.flags & block::Unit::read_only))
-        return Status::read_only;
 
     int order = std::countr_zero(unit.block_size);
     u64 first_block = asked.offset >> order;

@@ -1,27 +1,12 @@
 // What a client's request must satisfy before any of it is carried out.
 #pragma once
 
+#include "lib/block_check.hpp"
 #include "services/blksvc/client_memory.hpp"
-#include <cairn/result.hpp>
 
 namespace cairn::blksvc {
 
-constexpr bool has_data(block::Operation operation) {
-    return operation == block::Operation::read || operation == block::Operation::write;
-}
-
-/// The largest size that the unit takes, or 0 if it does not know the operation.
-constexpr u64 size_limit(const block::Unit& unit, block::Operation operation) {
-    return has_data(operation)                           ? unit.max_transfer
-           : operation == block::Operation::write_zeroes ? unit.max_write_zeroes
-           : operation == block::Operation::discard      ? unit.max_discard
-                                                         : 0;
-}
-
-struct Refusal {
-    block::Status status;
-    const char* cause;
-};
+using block::Refusal;
 
 /// Also clears the fields that mean nothing to a flush.
 inline Result<void, Refusal> check(block::Request& request, const block::Unit& unit,
@@ -36,17 +21,7 @@ inline Result<void, Refusal> check(block::Request& request, const block::Unit& u
         return {};
     }
 
-    u64 limit = size_limit(unit, command.operation);
-    if (limit == 0)
-        return Refusal{unsupported, "asks for an operation that the disk lacks"};
-    if (command.operation != block::Operation::read && unit.flags & block::Unit::read_only)
-        return Refusal{read_only, "would change a read-only disk"};
-    if ((command.offset | command.size) & within_block)
-        return Refusal{invalid, "is not in whole blocks"};
-    if (!fits(command.offset, command.size, unit.size))
-        return Refusal{invalid, "reaches past the end of the disk"};
-    if (command.size > limit)
-        return Refusal{invalid, "is too large"};
+    TRY(check_range(command, unit));
     if (!has_data(command.operation))
         return {};
 
