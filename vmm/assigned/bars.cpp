@@ -2,18 +2,21 @@
 // traps is passed on: the mappings only save exits.
 #include "vmm/assigned/function.hpp"
 
-#include "lib/log.hpp"
 #include "vmm/host.hpp"
 
 namespace cairn::vmm::assigned {
 namespace {
 
+template <typename T>
+struct [[gnu::packed]] Register {
+    T value;
+};
+
 /// Calls `access` with a register as wide as the guest's access, if the BAR holds all of that.
 void with_register(Region bar, u64 offset, unsigned size, auto access) {
     auto as = [&]<typename T>(T) {
-        using Unaligned [[gnu::aligned(1)]] = T;
         if (size == sizeof(T) && fits(offset, size, bar.size))
-            access(*reinterpret_cast<volatile Unaligned*>(bar.address + offset));
+            access(*reinterpret_cast<volatile Register<T>*>(bar.address + offset));
     };
     as(u8{});
     as(u16{});
@@ -44,7 +47,7 @@ u64 Function::read_register(unsigned bar, u32 offset, unsigned size) {
     if (touches_table(bar, offset, size))
         return read_msix(u32(offset - state_.table.offset), size);
     u64 value = 0;
-    with_register(grant_.bars[bar], offset, size, [&](auto& real) { value = real; });
+    with_register(grant_.bars[bar], offset, size, [&](auto& real) { value = real.value; });
     return value;
 }
 
@@ -52,7 +55,7 @@ void Function::write_register(unsigned bar, u32 offset, unsigned size, u64 value
     if (touches_table(bar, offset, size))
         return write_table(offset - state_.table.offset, size, value);
     with_register(grant_.bars[bar], offset, size,
-                  [&]<typename T>(volatile T& real) { real = T(value); });
+                  [&]<typename T>(volatile Register<T>& real) { real.value = T(value); });
 }
 
 /// The device's entry is filled in at each write, because some devices lose their table when their
@@ -88,10 +91,8 @@ void Function::map_bars() {
             grant_.bars[bar].address % page_size != 0)
             continue;
         state_.mapped_at[bar] = bar_address(bar);
-        auto mapped = map(bar, {bar_address(bar)});
-        if (!mapped && !std::exchange(state_.has_complained, true))
-            log("BAR {} of assigned function {} is slow, since it cannot be mapped: {}", bar,
-                number_, mapped.error());
+        if (auto mapped = map(bar, {bar_address(bar)}); !mapped)
+            complain_("BAR {} cannot be mapped, so it is slow: {}", bar, mapped.error());
     }
 }
 

@@ -10,7 +10,8 @@ namespace cairn::vmm::assigned {
 using namespace pci;
 
 Function::Function(const GuestFunction& grant, unsigned number)
-    : pci::Function({}), grant_(grant), number_(u8(number)) {
+    : pci::Function({}), grant_(grant), number_(u8(number)),
+      complain_(Text<16>("00:{:02x}.0", platform::slot::assigned + number).view()) {
     u8 space[configuration_size];
     for (unsigned offset = 0; offset < configuration_size; offset += 4) {
         u32 word = host::configure({number_, u8(offset), 4});

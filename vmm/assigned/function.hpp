@@ -1,6 +1,7 @@
 // One of the machine's own PCI functions, as the guest that drives it sees it.
 #pragma once
 
+#include "vmm/complaints.hpp"
 #include "vmm/pci/function.hpp"
 #include "vmm/platform.hpp"
 #include <cairn/component.hpp>
@@ -43,7 +44,6 @@ private:
         u64 mapped_at[pci::bar_count] = {};             ///< 0 while all of a BAR's pages trap.
         u64 shown_words = 0;                            ///< Those that listed capabilities take up.
         bool is_virtual[pci::configuration_size] = {};  ///< The other bytes are the device's.
-        bool has_complained = false;
     };
     static_assert(std::is_trivially_copyable_v<State>);
 
@@ -71,6 +71,7 @@ private:
     const GuestFunction& grant_;
     u8 number_;
     State state_;
+    Complaints complain_;
 };
 
 static_assert(sizeof(Function) <= GuestFunction::storage_size);

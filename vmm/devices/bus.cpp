@@ -34,6 +34,11 @@ constexpr Pic::Chip pic_at(u16 port) {
     return port >= ports::secondary_pic ? Pic::secondary : Pic::primary;
 }
 
+/// All but the APICs' corner, which ends at 4 GiB.
+constexpr bool is_for_pci(GuestPhysical address) {
+    return address - platform::io_apic >= platform::high_ram - platform::io_apic;
+}
+
 constexpr bool in_io_apic(GuestPhysical address) {
     return address.page() == platform::io_apic.page();
 }
@@ -234,7 +239,7 @@ u8 Chipset::read_pic(Pic::Chip chip, unsigned offset) {
 }
 
 u64 Chipset::read_memory(unsigned cpu, GuestPhysical address, unsigned size) {
-    if (address < platform::io_apic)
+    if (is_for_pci(address))
         return pci_.read_memory(address, size);
     if (size == 4 && address.value % apic::register_spacing == 0) [[likely]]
         return read_register(cpu, address);
@@ -262,7 +267,7 @@ u32 Chipset::read_register(unsigned cpu, GuestPhysical address) {
 
 /// Only whole registers can be written, except that the I/O APIC's selector is a byte.
 void Chipset::write_memory(unsigned cpu, GuestPhysical address, unsigned size, u64 value) {
-    if (address < platform::io_apic)
+    if (is_for_pci(address))
         return pci_.write_memory(address, size, value);
     if (address == platform::io_apic + io_apic::select)
         return state_.io_apic.write(io_apic::select, u32(value));

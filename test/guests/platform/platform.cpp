@@ -9,6 +9,7 @@ Attempt attempt;
 volatile u32 arrivals[256];
 void (*volatile on_interrupt)();
 volatile u64 interrupted_at;
+volatile u32 eoi_flag;
 
 struct Frame {
     u64 vector, error_code, rip, cs, rflags, rsp, ss;
@@ -30,7 +31,8 @@ void handle_interrupt(const Frame& frame) {
     if (on_interrupt)
         on_interrupt();
     if (frame.vector >= pic_vector + 16) {
-        apic::write(apic::end_of_interrupt, 0);
+        if (!__atomic_exchange_n(&eoi_flag, 0, __ATOMIC_RELAXED))
+            apic::write(apic::end_of_interrupt, 0);
     } else if (frame.vector >= pic_vector) {
         if (frame.vector >= pic_vector + 8)
             out(0xa0, pic_end_of_interrupt);

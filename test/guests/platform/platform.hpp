@@ -23,6 +23,7 @@ void test_clocks();
 void test_memory(const BootInformation& boot);
 void test_smp();
 void test_virtio();
+void drive_edu();
 void run_network(const char* role);
 void test_state(u64 seed);
 
@@ -135,6 +136,9 @@ extern void (*volatile on_interrupt)();
 
 /// The RIP that the latest one saved.
 extern volatile u64 interrupted_at;
+
+/// While it is registered, the VMM may set this to spare the guest its next EOI.
+extern volatile u32 eoi_flag;
 
 void set_up_traps();
 

@@ -208,6 +208,20 @@ TEST_CASE("the DSDT has a COM2 only if the machine has") {
     }
 }
 
+TEST_CASE("the DSDT has a PCI window above the RAM only if the machine has") {
+    constexpr u8 descriptor[] = {0x8a, 43, 0, 0, 0x0c, 1};
+    for (u64 end : {8 * GiB, 12 * GiB}) {
+        Tables tables({1, false, {8 * GiB, end}});
+        Bytes dsdt = tables.table(*read_at<u64>(tables.listed(0, "FACP"), 140), "DSDT");
+        auto found = std::ranges::search(dsdt, descriptor);
+        REQUIRE(found.empty() == (end == 8 * GiB));
+        using Fields = std::array<u64, 5>;
+        if (!found.empty())
+            CHECK(read_at<Fields>(dsdt, found.end() - dsdt.begin()) ==
+                  Fields{0, 8 * GiB, end - 1, 0, 4 * GiB});
+    }
+}
+
 TEST_CASE("tables that cannot be placed are refused") {
     for (size_t size = 0; size < 700; ++size) {
         std::vector<u8> small(size);

@@ -207,8 +207,8 @@ void wake(unsigned cpu) {
     Rig::current->player(cpu).signalled = true;
 }
 
-u32 configure(ConfigurationAccess access) {
-    return Rig::current->configure(access);
+u32 configure(ConfigurationAccess) {
+    throw std::logic_error("a guest without assigned functions configures one");
 }
 
 void LockSemaphore::up() {}

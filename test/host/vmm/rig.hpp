@@ -85,7 +85,6 @@ struct Rig : Player {
     unsigned fetches = 0;
     unsigned console_signals = 0, net_signals = 0, client_signals = 0;
     std::function<void()> on_net_signal;
-    std::function<u32(ConfigurationAccess)> configure;
     std::string logged;
     std::vector<u8> ram;
     Mappings mappings;
