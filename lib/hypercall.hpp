@@ -113,6 +113,12 @@ struct Domain : Capability {
         return hypercall(Hypercall::assign_device, machine.selector, device, selector).result();
     }
 
+    Result<DeviceSource> query_device(Device device) const {
+        auto outcome = hypercall(Hypercall::query_device, selector, device);
+        TRY(outcome.result());
+        return DeviceSource{Device(outcome.first), outcome.second};
+    }
+
     struct Fault {
         DeviceFault what;
         u64 address;

@@ -3,52 +3,42 @@
 namespace cairn::root {
 namespace {
 
-// The driver's memory space. Each BAR keeps its offset within a large page.
-constexpr u64 dma_address = 0x5000'0000, bar_area = u64{1} << 40, largest_bar = 64 * GiB;
+// The driver's memory space.
+constexpr u64 dma_address = 0x5000'0000, bar_area = u64{1} << 40;
 
-constexpr u64 driver_quota_pages = 64, device_quota_pages = 24;
+constexpr u64 driver_quota_pages = 64;
 constexpr unsigned max_failed_starts = 4;
 
 }  // namespace
 
-Driver::Driver(Memory& memory, Terminal& terminal, pci::Access& pci, const pci::Function& function,
+Driver::Driver(Memory& memory, Terminal& terminal, Devices& devices, pci::Entry& function,
                const Module& module, size_t module_number, const Text<max_name_length>& name)
-    : memory_(memory), pci_(pci), function_(function), module_(module),
-      service_(memory, terminal, {name, module.name, module_number, driver_quota_pages, true}) {}
+    : memory_(memory), device_(function.device), module_(module),
+      service_(memory, terminal, {name, module.name, module_number, driver_quota_pages, true}),
+      holding_(memory, devices,
+               {module.is_driver_vm() ? pci::Owner::Kind::driver_vm : pci::Owner::Kind::driver,
+                service_.name(), service_.client()}) {
+    holding_.take(function);
+}
 
 // Setting up.
 
 void Driver::open(bool allows_no_iommu, u64 table_pages, size_t service_count) {
     allows_no_iommu_ = allows_no_iommu;
-    auto outcome = claim();
-    if (outcome) {
-        auto created = create_lasting_parts(table_pages, service_count);
-        if (!created && created.error() == Error::unsupported)
-            outcome = Text<160>("no IOMMU covers it; try another slot, or update the firmware");
-        else if (!created)
-            outcome = explain(created.error());
-    }
+    stopped_at_ = now_ms();
+    auto outcome = claim(table_pages, service_count);
     is_open_ = outcome.has_value();
-    if (is_open_)
-        stop_function();
-    else
-        service_.refuse(Text<200>("device {}: {}", pci::name_of(device()), outcome.error()));
+    if (!is_open_)
+        service_.refuse(outcome.error());
 }
 
-Result<void, Text<160>> Driver::claim() {
-    if (!allows_no_iommu_ && !(has_iommu() && boot_info().remaps_interrupts))
-        return Text<160>(
-            "there is no IOMMU that remaps DMA and interrupts; turn on VT-d or AMD-Vi in "
-            "the firmware, or accept the risk with allow_no_iommu = true");
-    bars_ = pci::measure_bars(pci_, device());
-    for (PhysicalRange bar : bars_) {
-        if (bar.size > largest_bar || is_ram(bar) || pci_.overlaps(bar))
-            return Text<160>("its registers at {:#x} lie over other memory, or are too large; try "
-                             "another slot, or update the firmware",
-                             bar.base);
-    }
-    TRY(pci::claim(pci_, device(), bars_, has_iommu()));
-    control_.emplace(pci_, device(), bars_);
+Result<void, Refusal> Driver::claim(u64 table_pages, size_t service_count) {
+    TRY(holding_.claim(allows_no_iommu_));
+    if (auto created = create_lasting_parts(table_pages, service_count); !created)
+        return Refusal("device {}: {}", pci::name_of(device_), explain(created.error()));
+    if (function().control.message_count())
+        message_ =
+            TRY(holding_.route(function(), service_.process(), service_.wakeup(), interrupt_badge));
     return {};
 }
 
@@ -56,31 +46,19 @@ Result<void> Driver::create_lasting_parts(u64 table_pages, size_t service_count)
     service_.open(TRY(memory_.take(sizeof(DriverControl))), service_count);
     lease_.bind(service_.control<DriverControl>().link);
     dma_ = TRY(memory_.take(DriverStart::dma_size));
-    if (has_iommu()) {
-        TRY(Domain::create(reach_.selector, machine_domain, device_quota_pages + table_pages));
-        TRY(reach_.assign(machine_domain, device()));
-    }
+    TRY(holding_.confine(table_pages));
     TRY(allow(dma_));
-    if (!control_->has_messages())
-        return {};
-
-    if (auto address = control_->table_address()) {
-        table_ = reinterpret_cast<volatile u32*>(map_registers({*address, 4 * sizeof(u32)}));
+    if (auto address = function().control.table_address()) {
+        table_ = reinterpret_cast<volatile u32*>(map_registers({*address, pci::msi::x_entry_size}));
         if (!table_)
             return Error::no_memory;
     }
-    TRY(machine_domain.receive(service_.wakeup().range(), Space::capability, interrupt_.selector,
-                               Rights::up, interrupt_badge));
-    auto [address, data] = TRY(service_.process().route_message(interrupt_, device()));
-    message_ = {address, data};
     return {};
 }
 
 Result<void> Driver::allow(Range source, PhysicalRange pages) const {
     service_.process().audit("dma", pages.base, pages.size, read_write);
-    if (!has_iommu())
-        return {};
-    return reach_.receive(source, Space::dma, pages.base / page_size, read_write);
+    return holding_.allow(source, pages.base);
 }
 
 // Running.
@@ -94,11 +72,11 @@ u64 Driver::supervise() {
     u64 crashes = service_.life().crashes();
     if (service_.watch(lease_.is_overdue()))
         note_end(service_.life().crashes() != crashes);
-    u64 due = control_->advance(now_ms());
+    u64 due = holding_.advance();
     is_stopping_ = due != never;
     if (is_stopping_)
         return due;
-    if (control_->is_ready() && control_->was_reset())
+    if (holding_.is_ready() && holding_.was_reset())
         lease_.clear();
     if (service_.is_due() && !client_ && module_.serves == Protocol::net)
         service_.refuse("no network can use it; root's earlier lines say why");
@@ -106,7 +84,7 @@ u64 Driver::supervise() {
         start();
 
     // Its requests are failed now, and one that was not reset could still hold them.
-    is_open_ = !is_gone() || control_->was_reset();
+    is_open_ = !is_gone() || holding_.was_reset();
     return service_.due();
 }
 
@@ -120,11 +98,11 @@ void Driver::note_end(bool has_crashed) {
 
 void Driver::stop_function() {
     stopped_at_ = now_ms();
-    control_->stop(stopped_at_);
+    holding_.stop();
 }
 
 void Driver::start() {
-    if (!control_->is_ready()) {
+    if (!holding_.is_ready()) {
         service_.refuse("its device does not come back from a reset; check that it is seated");
         stop_function();  // For when it is asked to try again.
         return;
@@ -134,37 +112,29 @@ void Driver::start() {
         DriverStart& start = *TRY(process.map_start_info<DriverStart>());
         TRY(furnish(process, start, common));
         lease_.renew();
-        if (has_iommu())
-            pci::control_access(pci_, device());
-        control_->start(message_, table_);
+        function().control.start(message_, table_);
         for (size_t offset = 0; offset < sizeof(start.configuration); offset += sizeof(u32))
-            std::ranges::copy(std::bit_cast<std::array<u8, 4>>(pci_.read32(device(), u16(offset))),
-                              start.configuration + offset);
+            std::ranges::copy(
+                std::bit_cast<std::array<u8, 4>>(holding_.space().read32(device(), u16(offset))),
+                start.configuration + offset);
         return {};
     };
     if (service_.start(prepare))
         log("{}: started on device {}, {} for {} ms", service_.name(), pci::name_of(device()),
-            control_->was_reset() ? "which was reset and left alone" : "which was stopped", waited);
+            holding_.was_reset() ? "which was reset and left alone" : "which was stopped", waited);
 }
 
 Result<void> Driver::furnish(Process& process, DriverStart& start, ServiceStart common) {
     start = {.service = common,
              .device = device(),
-             .vendor_id = function_.vendor_id,
-             .device_id = function_.device_id,
+             .vendor_id = function().entry.vendor_id,
+             .device_id = function().entry.device_id,
              .vectors = message_.has_value(),
-             .was_reset = control_->was_reset(),
+             .was_reset = holding_.was_reset(),
              .allows_no_iommu = allows_no_iommu_,
              .dma = {{dma_address, dma_.size}, dma_.base}};
     TRY(process.map_shared(dma_address, dma_, read_write));
-    for (unsigned index = 0; index < pci::bar_count; ++index) {
-        auto [base, size] = bars_[index];
-        if (size == 0)
-            continue;
-        start.bars[index] = {bar_area + index * largest_bar + base % large_page_size, size};
-        TRY(process.map_shared(start.bars[index].address, {base, align_up(size, page_size)},
-                               read_write));
-    }
+    TRY(map_bars(process, function().bars, bar_area, start.bars));
     if (!client_)
         return {};
     TRY(process.map_shared(link_address, client_->channel, read_write));
@@ -176,8 +146,7 @@ Result<void> Driver::furnish(Process& process, DriverStart& start, ServiceStart 
 
 void Driver::shut_down() {
     service_.destroy();
-    if (is_open_)
-        stop_function();
+    holding_.shut_down();
 }
 
 }  // namespace cairn::root

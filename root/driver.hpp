@@ -1,17 +1,14 @@
 // One PCI function, the memory that it may reach, and its driver.
 #pragma once
 
-#include "root/pci_access.hpp"
-#include "root/pci_control.hpp"
+#include "root/holding.hpp"
 #include "root/service.hpp"
 
 namespace cairn::root {
 
-/// Only a driver's restart follows a crash: the function's PD and its mappings stay, so that what
-/// it was still doing lands where it may.
 class Driver {
 public:
-    Driver(Memory& memory, Terminal& terminal, pci::Access& pci, const pci::Function& function,
+    Driver(Memory& memory, Terminal& terminal, Devices& devices, pci::Entry& function,
            const Module& module, size_t module_number, const Text<max_name_length>& name);
 
     /// Takes the function from the firmware, or says why it cannot and stays refused.
@@ -36,7 +33,7 @@ public:
     bool is_open() const { return is_open_; }
     bool is_gone() const { return service_.life().state() == RunState::refused && !is_stopping_; }
     const Module& module() const { return module_; }
-    Device device() const { return function_.device; }
+    Device device() const { return device_; }
     Service& service() { return service_; }
     Lease& lease() { return lease_; }
 
@@ -46,26 +43,22 @@ private:
         Semaphore wakeup;
     };
 
-    Result<void, Text<160>> claim();
+    Result<void, Refusal> claim(u64 table_pages, size_t service_count);
     Result<void> create_lasting_parts(u64 table_pages, size_t service_count);
+    Holding::Function& function() const { return holding_.functions().front(); }
     void note_end(bool has_crashed);
     void stop_function();
     void start();
     Result<void> furnish(Process& process, DriverStart& start, ServiceStart common);
 
     Memory& memory_;
-    pci::Access& pci_;
-    const pci::Function function_;
+    const Device device_;
     const Module& module_;
     Service service_;
-    const Domain reach_{
-        {free_selectors.take()}};  ///< Its DMA space is what the function addresses.
-    const Semaphore interrupt_{{free_selectors.take()}};
+    Holding holding_;
 
     bool allows_no_iommu_ = false, is_open_ = false, is_stopping_ = false;
-    pci::Bars bars_{};
-    std::optional<pci::Control> control_;
-    std::optional<pci::Control::Message> message_;
+    std::optional<Holding::Message> message_;
     volatile u32* table_ = nullptr;
     PhysicalRange dma_{};
     u64 stopped_at_ = 0;

@@ -6,15 +6,19 @@ namespace cairn::root {
 namespace {
 
 constexpr u64 shutdown_patience_ms = 60'000;
-constexpr u64 fault_interval_ms = 5000;
-constexpr unsigned faults_per_interval = 10, faults_per_round = 64;
 
-bool matches(const Module& module, const pci::Function& function) {
+enum class Match : u8 { none, by_class, by_id, by_address };
+
+Match match_of(const Module& module, const pci::Function& function) {
     if (module.role != Role::driver || module.problem || function.header_type != 0)
-        return false;
-    u32 id = u32{function.vendor_id} << 16 | function.device_id;
-    return module.class_code ? module.class_code == function.class_code
-                             : id && std::ranges::count(module.pci_ids, id);
+        return Match::none;
+    if (std::ranges::count(std::span(module.functions, module.function_count), function.device,
+                           &Module::Function::address))
+        return Match::by_address;
+    if (std::ranges::count(module.pci_ids, function.id()))
+        return Match::by_id;
+    return module.class_code && module.class_code == function.class_code ? Match::by_class
+                                                                         : Match::none;
 }
 
 /// `instance` counts the functions that match the module.
@@ -34,50 +38,39 @@ bool wants(const Module& module, std::string_view name, Device device, bool is_f
     return uplink.empty() ? is_first_nic : uplink == name || uplink == pci::name_of(device).view();
 }
 
-std::string_view describe(DeviceFault::Kind kind) {
-    switch (kind) {
-    case DeviceFault::Kind::read: return "DMA read";
-    case DeviceFault::Kind::write: return "DMA write";
-    case DeviceFault::Kind::interrupt: return "interrupt";
-    case DeviceFault::Kind::other: break;
-    }
-    return "request";
-}
-
 }  // namespace
 
-void Drivers::match(Memory& memory, Terminal& terminal, const ModuleList& list) {
-    if (has_iommu())
-        must(events.bind_interrupt(machine_domain, fault_interrupt, 0, {}), "hear of DMA faults");
-    if (!list.find(Role::driver))
-        return;
-
+void Drivers::match(Memory& memory, Terminal& terminal, Devices& devices, const ModuleList& list) {
     std::span<const Module> modules = list.modules();
     u8 instances[max_modules] = {};
-    bool has_seen_nic = false;
-    pci::for_each_function(pci_.emplace(), [&](const pci::Function& function) {
-        auto module =
-            std::ranges::find_if(modules, [&](auto& it) { return matches(it, function); });
-        if (module == modules.end())
-            return;
+    bool has_seen_nic = false, has_seen_disk = false;
+    for (pci::Entry& function : devices.inventory().all()) {
+        auto rank = [&](const Module& module) { return match_of(module, function); };
+        auto module = std::ranges::max_element(modules, {}, rank);  // The first of the best.
+        if (rank(*module) == Match::none)
+            continue;
+        has_seen_disk |= module->serves == Protocol::block;
+        if (function.owner)
+            continue;
         size_t number = size_t(module - modules.begin());
         auto name = instance_name(*module, instances[number]++);
-        if (module->serves == Protocol::net) {
-            bool is_first = !std::exchange(has_seen_nic, true);
-            if (std::ranges::none_of(
-                    modules, [&](auto& it) { return wants(it, name, function.device, is_first); }))
-                return log("{}: no network uses device {}", name, pci::name_of(function.device));
-        }
-        if (count_ == max_controllers)
-            return log("device {} gets no driver: there are {} already",
-                       pci::name_of(function.device), count_);
-        slots_[count_++].emplace(memory, terminal, *pci_, function, *module, number, name);
-    });
+        bool is_nic = module->serves == Protocol::net;
+        bool is_first_nic = is_nic && !std::exchange(has_seen_nic, true);
+        auto wants_it = [&](auto& it) { return wants(it, name, function.device, is_first_nic); };
+        if (is_nic && std::ranges::none_of(modules, wants_it))
+            log("{}: no network uses device {}", name, pci::name_of(function.device));
+        else if (count_ == max_controllers)
+            log("device {} gets no driver: there are {} already", pci::name_of(function.device),
+                count_);
+        else
+            slots_[count_++].emplace(memory, terminal, devices, function, *module, number, name);
+    }
     for (size_t number = 0; number < modules.size(); ++number) {
-        // An image carries all NICs' drivers, and a network that gets no NIC says so itself.
+        // An image carries all native drivers, and a network that gets no NIC says so itself.
         const Module& module = modules[number];
-        if (module.role == Role::driver && module.serves != Protocol::net && !module.problem &&
-            !instances[number])
+        bool is_missed = module.is_driver_vm() || module.function_count ||
+                         (module.serves != Protocol::net && !has_seen_disk);
+        if (module.role == Role::driver && !module.problem && !instances[number] && is_missed)
             log("{}: this machine has no device for it", module.name);
     }
 }
@@ -94,37 +87,10 @@ Driver* Drivers::uplink_of(const Module& network) {
 }
 
 u64 Drivers::supervise() {
-    u64 due = report_faults();
+    u64 due = never;
     for (auto& driver : all())
         due = std::min(due, driver->supervise());
     return due;
-}
-
-u64 Drivers::report_faults() {
-    if (!has_iommu())
-        return never;
-    if (now_ms() >= quiet_until_) {
-        faults_logged_ = 0;
-        if (u64 hidden = std::exchange(faults_hidden_, 0))
-            log("the IOMMU has blocked at least {} more requests", hidden);
-    }
-    for (unsigned count = 0; count < faults_per_round; ++count) {
-        auto fault = machine_domain.read_fault();
-        if (!fault)
-            return faults_hidden_ ? quiet_until_ : never;
-        if (faults_logged_ == 0)
-            quiet_until_ = now_ms() + fault_interval_ms;
-        faults_hidden_ += fault->what.missed + (faults_logged_ == faults_per_interval);
-        if (faults_logged_ == faults_per_interval)
-            continue;
-        ++faults_logged_;
-        std::string_view owner = "no driver";
-        for (auto& driver : all())
-            owner = driver->device() == fault->what.device ? driver->service().name() : owner;
-        log("device {} ({}): blocked {} at {:#x} (reason {})", pci::name_of(fault->what.device),
-            owner, describe(fault->what.kind), fault->address, fault->what.reason);
-    }
-    return now_ms() + 100;
 }
 
 void Drivers::shut_down() {

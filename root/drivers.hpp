@@ -1,4 +1,4 @@
-// Matches drivers to the machine's PCI functions, and reports what the IOMMU has blocked.
+// Matches drivers to the machine's PCI functions.
 #pragma once
 
 #include "root/driver.hpp"
@@ -8,8 +8,8 @@ namespace cairn::root {
 class Drivers {
 public:
     /// Makes a Driver for each function that a module matches, before the terminal is opened.
-    /// NICs that no network asks for are left alone.
-    void match(Memory& memory, Terminal& terminal, const ModuleList& list);
+    /// Guests' functions, and NICs that no network asks for, are left alone.
+    void match(Memory& memory, Terminal& terminal, Devices& devices, const ModuleList& list);
 
     std::span<std::optional<Driver>> all() { return {slots_, count_}; }
 
@@ -23,15 +23,8 @@ public:
     void shut_down();
 
 private:
-    u64 report_faults();
-
-    std::optional<pci::Access> pci_;
     std::optional<Driver> slots_[max_controllers];
     size_t count_ = 0;
-
-    u64 quiet_until_ = 0;  ///< When more faults may be logged.
-    unsigned faults_logged_ = 0;
-    u64 faults_hidden_ = 0;
 };
 
 }  // namespace cairn::root

@@ -12,6 +12,11 @@ inline bool overlap(PhysicalRange one, PhysicalRange other) {
            (one.base - other.base < other.size || other.base - one.base < one.size);
 }
 
+inline PhysicalRange pages_around(PhysicalRange range) {
+    u64 base = align_down(range.base, page_size);
+    return {base, align_up(range.base + range.size, page_size) - base};
+}
+
 /// Sorted ranges of whole pages that neither overlap nor touch. When the list is full it forgets
 /// memory, and never hands out any that is in use.
 class FreeList {

@@ -9,13 +9,14 @@ constexpr u64 kernel_window = 8 * GiB, initrd_window = 16 * GiB, guest_ram_addre
 /// Parts for the VMM, each vCPU, disk and NIC, and a directory per GiB in each of two spaces.
 u64 quota_pages(const Module& guest) {
     return 64 + 16 * u64{guest.cpu_count} + 2 * u64{guest.disk_count} + 3 * u64{guest.nic_count} +
-           2 * (align_up(guest.memory, GiB) / GiB);
+           2 * (align_up(guest.memory, GiB) / GiB) +
+           Assignment::vmm_quota_pages(guest.function_count);
 }
 
 }  // namespace
 
-Guest::Guest(Memory& memory, Terminal& terminal, Storage& storage, Networks& networks,
-             const Module& module, size_t module_number)
+Guest::Guest(Memory& memory, Terminal& terminal, Devices& devices, Storage& storage,
+             Networks& networks, const Module& module, size_t module_number)
     : memory_(memory), terminal_(terminal), storage_(storage), networks_(networks), module_(module),
       module_number_(module_number), client_(terminal.add_guest(module)),
       disks_(storage.add_guest(module, client_)),
@@ -25,13 +26,31 @@ Guest::Guest(Memory& memory, Terminal& terminal, Storage& storage, Networks& net
                     .quota_pages = quota_pages(module) + Trust::vmm_quota_pages(memory, module),
                     .share = {module.priority, module.budget_percent, module.period_ms},
                     .handler_cpus = {cpus_, module.cpu_count}}),
+      holding_(memory, devices, {pci::Owner::Kind::guest, module.name, client_}),
       life_(module.restart, module.stop_timeout_ms) {
     networks.add_guest(module, client_);
+    for (const Module::Function& wanted : std::span(module.functions, module.function_count)) {
+        if (auto taken = holding_.take(wanted); !taken && assigned_)
+            assigned_ = taken;
+    }
+}
+
+void Guest::open() {
+    if (!module_.function_count || !assigned_ || !placed_)
+        return;
+    assigned_ = assignment_.open(vmm_, terminal_.wakeup(client_), module_.memory);
+    for (const Holding::Function& function : holding_.functions()) {
+        if (assigned_ && !function.control.can_reset())
+            log("guest {}: device {} has no reset, and keeps its state when the guest restarts",
+                module_.name, pci::name_of(function.entry.device));
+    }
 }
 
 u64 Guest::supervise(WallClock clock) {
     if (auto report = vmm_.report())
         end(report->end(), report->cause(), vmm_.backtrace(*report));
+    if (u64 due = holding_.advance(); due != never)
+        return due;
     if (farewell_) {
         bool is_quiet = terminal_.is_drained(client_) && networks_.is_settled(module_);
         if (!storage_.is_settled(disks_) || (!is_quiet && now_ms() < farewell_->deadline))
@@ -47,7 +66,7 @@ u64 Guest::supervise(WallClock clock) {
     case Lifecycle::Step::kill: end(End::killed); break;
     case Lifecycle::Step::none: break;
     }
-    return farewell_ ? 0 : life_.due();
+    return farewell_ ? 0 : std::min(life_.due(), holding_.advance());
 }
 
 void Guest::command(Verb verb) {
@@ -75,7 +94,7 @@ void Guest::start(WallClock clock) {
     if (!vmm_.zero_ram())
         return;
     if (auto created = create(clock); !created)
-        return refuse(Text<256>("module {}: {}", module_number_, explain(created.error())));
+        return refuse(Text<320>("module {}: {}", module_number_, explain(created.error())));
     log_start();
     terminal_.drain_root();
     storage_.begin(disks_);
@@ -84,30 +103,39 @@ void Guest::start(WallClock clock) {
 }
 
 void Guest::refuse(std::string_view cause) {
+    vmm_.halt();
+    assignment_.disconnect();  // No guest has run, so the functions are not using the RAM.
+    holding_.shut_down();
     reclaim();
     life_.ended(End::refused, now_ms());
     log("guest {}: refused: {}", module_.name, cause);
 }
 
-Result<void, Text<256>> Guest::reserve() {
+Result<void, Text<320>> Guest::reserve() {
     if (std::string_view problem = virtualization_problem(); !problem.empty())
-        return Text<256>("{}", problem);
+        return Text<320>("{}", problem);
     if (!placed_)
-        return Text<256>("module {}: {}", module_number_, placed_.error());
+        return Text<320>("module {}: {}", module_number_, placed_.error());
+    if (!assigned_)
+        return Text<320>("module {}: {}", module_number_, assigned_.error());
+    if (!holding_.is_ready())
+        return Text<320>("module {}: a device of its own does not come back from a reset; check "
+                         "that it is seated",
+                         module_number_);
     if (disks_.count && !storage_.is_usable())
-        return Text<256>("module {}: it has disks, but blksvc is refused; mend that",
+        return Text<320>("module {}: it has disks, but blksvc is refused; mend that",
                          module_number_);
     if (auto served = networks_.check(module_); !served)
-        return Text<256>("module {}: {}", module_number_, served.error());
+        return Text<320>("module {}: {}", module_number_, served.error());
     if (!vmm_.is_loadable())
-        return Text<256>("module {}: {}", module_number_, not_loadable);
+        return Text<320>("module {}: {}", module_number_, not_loadable);
     if (u64 free = memory_.free_bytes(); free < module_.memory + MiB)
-        return Text<256>(
+        return Text<320>(
             "module {}: memory is {} MiB, but the machine has only {} MiB left for it; "
             "give it less, or add memory",
             module_number_, module_.memory / MiB, std::max(free, MiB) / MiB - 1);
     if (auto reserved = vmm_.reserve_ram(module_.memory); !reserved)
-        return Text<256>("module {}: {}", module_number_, explain(reserved.error()));
+        return Text<320>("module {}: {}", module_number_, explain(reserved.error()));
     return {};
 }
 
@@ -140,6 +168,8 @@ Result<void> Guest::create(WallClock clock) {
         start.initrd = TRY(map_file(initrd_window, module_.initrd));
     start.ram = {guest_ram_address, module_.memory};
     TRY(vmm_.map_ram(start.ram.address));
+    if (module_.function_count)
+        TRY(assignment_.connect(vmm_, start));
     TRY(networks_.connect(module_, vmm_, start));
     return storage_.connect(disks_, vmm_, start);
 }
@@ -175,6 +205,7 @@ void Guest::press_button() {
 
 void Guest::end(End end, const Text<160>& cause, const Backtrace& backtrace) {
     vmm_.halt();
+    assignment_.disconnect();
     control_ = nullptr;
     storage_.end(disks_);
     networks_.end(module_);

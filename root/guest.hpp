@@ -1,6 +1,7 @@
 // One guest and its VMM, through all of their lives.
 #pragma once
 
+#include "root/assignment.hpp"
 #include "root/machine.hpp"
 #include "root/networks.hpp"
 #include "root/placement.hpp"
@@ -10,11 +11,14 @@ namespace cairn::root {
 
 class Guest {
 public:
-    Guest(Memory& memory, Terminal& terminal, Storage& storage, Networks& networks,
-          const Module& module, size_t module_number);
+    Guest(Memory& memory, Terminal& terminal, Devices& devices, Storage& storage,
+          Networks& networks, const Module& module, size_t module_number);
 
     /// Chooses its CPUs, once and before all else.
     void place(Placer& placer) { placed_ = placer.place(module_, cpus_); }
+
+    /// Claims its PCI functions, once and after the drivers have theirs.
+    void open();
 
     /// Does what is due. Returns when to call again, in milliseconds, if nothing happens before.
     u64 supervise(WallClock clock);
@@ -31,7 +35,7 @@ public:
 
 private:
     /// A life that is over, but whose output is to come before root's line about it, and whose
-    /// disk requests and sockets may still need its memory.
+    /// disk requests, sockets and devices may still need its memory.
     struct Farewell {
         End end;
         Text<160> cause;
@@ -40,7 +44,7 @@ private:
     };
 
     void start(WallClock clock);
-    Result<void, Text<256>> reserve();
+    Result<void, Text<320>> reserve();
     void refuse(std::string_view cause);
     Result<void> create(WallClock clock);
     Result<Region> map_file(u64 window, size_t module_number);
@@ -61,6 +65,9 @@ private:
     u16 cpus_[max_vcpus] = {};
     Result<void, Text<160>> placed_;
     Process vmm_;
+    Holding holding_;
+    Assignment assignment_{memory_, holding_, {cpus_, module_.cpu_count}};
+    Result<void, Refusal> assigned_;
     GuestControl* control_ = nullptr;  ///< While there is a VMM.
     Lifecycle life_;
     std::optional<Farewell> farewell_;

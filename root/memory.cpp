@@ -18,11 +18,6 @@ void for_each_module(auto visit) {
     });
 }
 
-PhysicalRange pages_around(PhysicalRange range) {
-    u64 base = align_down(range.base, page_size);
-    return {base, align_up(range.base + range.size, page_size) - base};
-}
-
 /// A large range keeps its offset within a large page.
 u8* map_for_good(PhysicalRange range, Rights rights) {
     static u64 next = firmware_window;

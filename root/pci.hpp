@@ -19,6 +19,7 @@ public:
     virtual u32 read32(Device device, u16 offset) = 0;
     virtual void write32(Device device, u16 offset, u32 value) = 0;
     virtual void write16(Device device, u16 offset, u16 value) = 0;
+    virtual void write8(Device device, u16 offset, u8 value) = 0;
 
     u16 read16(Device device, u16 offset) {
         return u16(read32(device, offset & ~3) >> (offset & 2) * 8);
@@ -31,14 +32,55 @@ protected:
 /// Section 6.1.
 namespace offset {
 inline constexpr u8 vendor = 0x00, command = 0x04, status = 0x06, class_code = 0x08, header = 0x0e,
-                    bars = 0x10, bus_numbers = 0x18, capabilities = 0x34;
+                    bars = 0x10, bus_numbers = 0x18, capabilities = 0x34, bridge_control = 0x3e;
 }
 
 namespace command {
 inline constexpr u16 ports = 1 << 0, memory = 1 << 1, bus_master = 1 << 2, no_pin = 1 << 10;
 }
 
-enum class CapabilityId : u8 { power = 0x01, msi = 0x05, express = 0x10, msi_x = 0x11 };
+/// Section 6.8.
+namespace msi {
+inline constexpr u8 control = 0x02, address = 0x04, table = 0x04;
+inline constexpr u16 enable = 1 << 0, is_wide = 1 << 7, can_mask = 1 << 8;
+inline constexpr u16 x_enable = 1 << 15, x_mask_all = 1 << 14;
+inline constexpr u64 x_entry_size = 16;
+
+constexpr u8 data(u16 flags) {
+    return flags & is_wide ? 0x0c : 0x08;
+}
+
+constexpr u8 mask(u16 flags) {
+    return data(flags) + 4;
+}
+}  // namespace msi
+
+enum class CapabilityId : u8 {
+    power = 0x01,
+    product_data = 0x03,
+    msi = 0x05,
+    vendor = 0x09,
+    debug_port = 0x0a,
+    express = 0x10,
+    msi_x = 0x11,
+    sata = 0x12,
+    advanced_features = 0x13,
+};
+
+/// PCI Express 5.0, section 7.5.3.2. A `conventional` function has no such capability.
+enum class PortType : u8 {
+    root = 4,
+    upstream,
+    downstream,
+    to_conventional,
+    integrated = 9,
+    conventional = 16,
+};
+
+/// Root ports and switches pass requests on under their requesters' names.
+constexpr bool is_port(PortType type) {
+    return type >= PortType::root && type <= PortType::downstream;
+}
 
 inline constexpr unsigned bar_count = 6;
 using Bars = std::array<PhysicalRange, bar_count>;
@@ -49,6 +91,7 @@ struct Function {
     u32 class_code;  ///< Class, subclass and programming interface.
     u8 header_type;
 
+    u32 id() const { return u32{vendor_id} << 16 | device_id; }
     bool is_bridge() const { return header_type == 1; }
 };
 
@@ -73,21 +116,51 @@ void for_each_function(ConfigSpace& space, auto visit) {
     }
 }
 
-/// Its offset, or 0.
+/// How many of its bytes the standards define, or 0 for an unknown kind.
+unsigned capability_size(CapabilityId id, u16 flags);
+
+/// Calls `visit(offset, id, size)`.
+void for_each_capability(ConfigSpace& space, Device device, auto visit) {
+    constexpr u16 has_list = 1 << 4;
+    constexpr u8 first_possible = 0x40, most_possible = 48;
+    if (!(space.read16(device, offset::status) & has_list))
+        return;
+    u8 at = space.read16(device, offset::capabilities) & 0xfc;
+    for (unsigned hops = 0; hops < most_possible && at >= first_possible; ++hops) {
+        u32 head = space.read32(device, at);
+        visit(at, CapabilityId(head), capability_size(CapabilityId(head), u16(head >> 16)));
+        at = (head >> 8) & 0xfc;
+    }
+}
+
+/// Its offset, or 0. One that does not fit is ignored: writes to it would wrap around to the
+/// header.
 u8 find_capability(ConfigSpace& space, Device device, CapabilityId id);
 
-/// Has a port or function that can do so send requests for its peers by way of the IOMMU.
-void control_access(ConfigSpace& space, Device device);
+PortType port_type(ConfigSpace& space, Device device);
+
+/// Has a port or function send requests for its peers by way of the IOMMU. Says whether it does.
+bool control_access(ConfigSpace& space, Device device);
+
+/// The first address on the bus behind a bridge.
+Device secondary_bus(ConfigSpace& space, Device bridge);
+
+/// Whether the range lies within one of a bridge's windows.
+bool forwards(ConfigSpace& space, Device bridge, PhysicalRange range);
+
+/// Where the memory BARs start, or 0. This disturbs nothing.
+std::array<u64, bar_count> read_bar_bases(ConfigSpace& space, const Function& function);
 
 /// Measures the memory BARs, and leaves the function's decoding and bus mastering off.
 Bars measure_bars(ConfigSpace& space, Device device);
 
-/// Checks that the firmware has placed the BARs in pages of their own. With an IOMMU, no bridge may
-/// put its own name on the function's requests. Then lets the bridges above it pass them, and
-/// has them all go by the IOMMU.
-Result<void, Text<160>> claim(ConfigSpace& space, Device device, const Bars& bars, bool has_iommu);
-
 /// As lspci writes it.
-Text<16> name_of(Device device);
+inline Text<16> name_of(Device device) {
+    Text<16> name;
+    if (device >> 16)
+        name.append("{:04x}:", device >> 16);
+    name.append("{:02x}:{:02x}.{}", bits(device, 15, 8), bits(device, 7, 3), bits(device, 2, 0));
+    return name;
+}
 
 }  // namespace cairn::root::pci

@@ -82,6 +82,10 @@ void Access::write16(Device device, u16 offset, u16 value) {
     write(device, offset, value);
 }
 
+void Access::write8(Device device, u16 offset, u8 value) {
+    write(device, offset, value);
+}
+
 bool Access::overlaps(PhysicalRange range) const {
     return std::ranges::any_of(windows_,
                                [&](Window window) { return overlap(window.place, range); });

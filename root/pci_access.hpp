@@ -13,6 +13,10 @@ public:
     u32 read32(Device device, u16 offset) override;
     void write32(Device device, u16 offset, u32 value) override;
     void write16(Device device, u16 offset, u16 value) override;
+    void write8(Device device, u16 offset, u8 value) override;
+
+    /// Only ECAM serves several CPUs at once.
+    bool has_ecam() const { return !uses_ports_; }
 
     /// Whether the range reaches into ECAM.
     bool overlaps(PhysicalRange range) const;

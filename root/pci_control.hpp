@@ -16,37 +16,51 @@ public:
     /// Remembers what the firmware has set up, which a reset loses.
     Control(ConfigSpace& space, Device device, const Bars& bars);
 
-    /// Ends its DMA and interrupts, and begins the strongest reset that affects it alone.
-    void stop(u64 now);
+    /// Has it reset by its bridge from now on. All on that bus must be given the same times.
+    void reset_through(Device bridge);
+
+    /// Ends its DMA and interrupts, and begins its reset. If it has none, its DMA goes on for
+    /// `grace`, since a transfer that is only held up would resume in the owner's next life.
+    void stop(u64 now, u64 grace = 0);
 
     /// Returns when to call again.
     u64 advance(u64 now);
 
     bool is_ready() const { return stage_ == Stage::ready; }
-    bool was_reset() const { return has_function_reset_ || has_power_reset_; }
+    bool can_reset() const { return reset_ != Reset::none; }
 
     /// Where MSI-X has its first entry, if the function has a table that lies within its BAR.
     std::optional<u64> table_address() const { return table_; }
-    bool has_messages() const { return table_ || msi_; }
+    unsigned message_count() const { return table_ ? table_size_ : msi_ != 0; }
 
-    /// Once it is ready. `table` is the mapping of `table_address`.
+    /// Once it is ready, for a native driver. `table` is the mapping of `table_address`.
     void start(std::optional<Message> message, volatile u32* table);
 
+    /// The same for a guest, which itself turns on bus mastering and messages.
+    void hand_over(Message for_msi);
+
 private:
-    enum class Stage : u8 { running, draining, asleep, recovering, ready, lost };
+    enum class Reset : u8 { none, function, advanced, power, bus };
+    enum class Stage : u8 { running, finishing, draining, held, asleep, recovering, ready, lost };
 
     u16 read(u8 at) const { return space_.read16(device_, at); }
     void write(u8 at, u16 value) const { space_.write16(device_, at, value); }
-    u8 find(CapabilityId id, u8 size) const;
+    Reset choose_reset() const;
+    u64 drain(u64 now);
+    bool has_pending_requests() const;
     u64 begin_reset(u64 now);
     u64 enter(Stage stage, u64 now, u64 delay);
     void set_power_state(u16 state) const;
+    void hold_bus(bool is_held) const;
+    void restore();
     void set_up_msi(Message message) const;
 
     ConfigSpace& space_;
     const Device device_;
-    const u8 power_, msi_, msi_x_, express_;
-    bool has_function_reset_ = false, has_power_reset_ = false, uses_msi_x_ = false;
+    const u8 power_, msi_, msi_x_, express_, advanced_;
+    Reset reset_;
+    Device bridge_ = 0;
+    unsigned table_size_ = 0;
     std::optional<u64> table_;
 
     u32 saved_bars_[bar_count] = {};

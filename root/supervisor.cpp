@@ -14,7 +14,10 @@ ExitStatus Supervisor::run(const ModuleList& list) {
     add_services(list);
     if (!terminal_.open())
         return ExitStatus::refused;
+    terminal_.board().publish([&](SystemStatus& status) { devices_.describe(status); });
     open_services(list);
+    for (auto& guest : guests_)
+        guest->open();
 
     WallClock clock = read_wall_clock();
     if (!clock.unix_seconds)
@@ -26,6 +29,7 @@ ExitStatus Supervisor::run(const ModuleList& list) {
         due = terminal_.supervise();
         if (!terminal_.life().is_alive() && due == never && !shutdown_)  // Root has given up.
             shut_down(Verb::poweroff);
+        due = std::min(due, devices_.report_faults());
         due = std::min(due, drivers_.supervise());
         due = std::min(due, storage_.supervise());
         due = std::min(due, networks_.supervise());
@@ -63,7 +67,7 @@ ExitStatus Supervisor::exit_status() const {
 
 void Supervisor::add_services(const ModuleList& list) {
     static_assert(max_controllers + 1 + max_net_services <= max_services);
-    drivers_.match(memory_, terminal_, list);
+    drivers_.match(memory_, terminal_, devices_, list);
     storage_.add_service(list);
     networks_.add_services(list);
     size_t count = 0;
@@ -91,7 +95,7 @@ void Supervisor::add_guests(const ModuleList& list) {
         if (module.role != Role::guest || module.problem)
             continue;
         guests_ = std::span(slots_, guests_.size() + 1);
-        guests_.back().emplace(memory_, terminal_, storage_, networks_, module, number);
+        guests_.back().emplace(memory_, terminal_, devices_, storage_, networks_, module, number);
     }
 
     Placer placer(u16(boot_info().cpu_count), [](u16 cpu) { return !is_second_thread(cpu); });

@@ -10,8 +10,8 @@ enum class ExitStatus : u8 { success = 0, crashed = 1, refused = 2 };
 class Supervisor {
 public:
     Supervisor(Memory& memory, Terminal& terminal, std::span<const SchedulingContext> own_time)
-        : memory_(memory), terminal_(terminal), own_time_(own_time), storage_(memory, terminal),
-          networks_(memory, terminal) {}
+        : memory_(memory), terminal_(terminal), own_time_(own_time), devices_(memory),
+          storage_(memory, terminal), networks_(memory, terminal) {}
 
     /// Returns when nothing is left to run, with the serial line back in root's hands.
     ExitStatus run(const ModuleList& list);
@@ -35,6 +35,7 @@ private:
     Terminal& terminal_;
     std::span<const SchedulingContext> own_time_;
     const u64 started_at_ = read_tsc();
+    Devices devices_;
     Drivers drivers_;
     Storage storage_;
     Networks networks_;

@@ -34,6 +34,7 @@ enum class Hypercall : u64 {
     assign_device,     ///< PD with `machine`, device, PD or no_selector
     bind_message,      ///< PD with `machine`, semaphore, device, CPU -> MSI address, MSI data
     read_fault,        ///< PD with `machine` -> DeviceFault, address
+    query_device,      ///< PD with `machine`, device -> the two of DeviceSource
 };
 
 using Selector = u64;
@@ -113,6 +114,12 @@ static_assert(sizeof(Placement) == 8 && sizeof(Scheduling) == 8 && sizeof(Transf
 /// A PCI function is named by its segment, bus, device and function, in bits 31:16, 15:8, 7:3 and
 /// 2:0.
 using Device = u32;
+
+/// How the IOMMUs know a device.
+struct DeviceSource {
+    Device requester;  ///< The name on its requests, as far as the firmware tells.
+    u64 regions;       ///< A bit for each of BootInfo::dma_regions that it always reaches.
+};
 
 /// For `bind_interrupt`: the semaphore goes up when `read_fault` may have something, and then
 /// not again until that has returned `not_found`. Only on CPU 0.

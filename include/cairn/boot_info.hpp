@@ -53,7 +53,8 @@ struct BootInfo {
     u32 remaps_interrupts;
     PhysicalRange reserved[64];  ///< The kernel's image, pool, interrupt controllers and IOMMUs.
     u32 apic_id[max_cpus];
+    PhysicalRange dma_regions[64];  ///< What the firmware has reserved for devices (RMRR, IVMD).
 };
-static_assert(sizeof(BootInfo) == 2096);
+static_assert(sizeof(BootInfo) == 3120);
 
 }  // namespace cairn

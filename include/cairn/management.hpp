@@ -45,6 +45,43 @@ struct ComponentStatus {
     } usage;
 };
 
+/// Why a PCI function cannot be given to a guest.
+enum class Obstacle : u8 {
+    none,
+    chipset,
+    no_iommu,
+    no_remapping,
+    not_covered,
+    no_ecam,
+    only_pin,
+    group
+};
+
+constexpr std::string_view describe(Obstacle obstacle) {
+    switch (obstacle) {
+    case Obstacle::none: break;
+    case Obstacle::chipset: return "it is a bridge or an IOMMU";
+    case Obstacle::no_iommu: return "there is no IOMMU";
+    case Obstacle::no_remapping: return "the IOMMU does not remap interrupts";
+    case Obstacle::not_covered: return "no IOMMU covers it";
+    case Obstacle::no_ecam: return "the firmware has no MCFG table";
+    case Obstacle::only_pin: return "it has no interrupt but INTx";
+    case Obstacle::group: return "not all of its group can be assigned";
+    }
+    return "";
+}
+
+inline constexpr size_t max_listed_devices = 1024;
+
+struct DeviceStatus {
+    Device device;
+    u16 vendor_id, device_id;
+    u32 class_code;
+    u16 group;  ///< 0 for a bridge.
+    u8 owner;   ///< A component, or 0.
+    Obstacle obstacle;
+};
+
 /// Root writes this, and then signals the console, which can only read it, at `link_address`.
 struct SystemStatus {
     std::atomic<u64> generation;  ///< Odd while root writes.
@@ -55,6 +92,10 @@ struct SystemStatus {
         u64 is_final;  ///< All guests are down, and the machine resets or powers off next.
     } summary;
     ComponentStatus components[ConsoleStart::max_clients];
+
+    /// Written once, before root answers a request. The count may be greater than the list.
+    u32 device_count;
+    DeviceStatus devices[max_listed_devices];
 
     void write(auto change) {
         generation.fetch_add(1);
@@ -72,6 +113,7 @@ struct SystemStatus {
     }
 };
 
-static_assert(sizeof(ManagementRequest) == 8 && sizeof(ComponentStatus) == 448);
+static_assert(sizeof(ManagementRequest) == 8 && sizeof(ComponentStatus) == 448 &&
+              sizeof(DeviceStatus) == 16);
 
 }  // namespace cairn

@@ -80,6 +80,10 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
     boot_info.remaps_interrupts = iommus.remaps_interrupts();
     for (PhysicalRange registers : iommus.registers())
         reserve(boot_info, registers);
+    static_assert(std::extent_v<decltype(BootInfo::dma_regions)> == iommu::Topology::max_regions);
+    for (PhysicalRange* next = boot_info.dma_regions; const auto& region : iommus.regions())
+        *next++ = {region.first_page * page_size,
+                   (region.end_page - region.first_page) * page_size};
     if (boot_info.iommu != Iommu::absent)
         iommu::iommus = &iommus;
 }

@@ -19,7 +19,7 @@ Result<interrupts::Target> find_target(Thread& caller, Arguments arguments) {
     if (!slot.allows(Rights::up))
         return Error::bad_capability;
     Cpu* cpu = TRY(Cpu::find(arguments[3]));
-    if (slot.object<Semaphore>().has_line())
+    if (slot.object<Semaphore>().has_line(slot.badge()))
         return Error::occupied;
     return interrupts::Target{slot.object<Semaphore>(), slot.badge(), cpu->number, cpu->apic_id};
 }
@@ -61,6 +61,15 @@ Result<Values> read_fault(Thread& caller, Arguments arguments) {
         return Error::not_found;
     iommu::Fault fault = TRY(iommu::iommus->take_fault());
     return Values{std::bit_cast<u64>(fault.what), fault.address};
+}
+
+Result<Values> query_device(Thread& caller, Arguments arguments) {
+    TRY(check_authority(caller, arguments[0]));
+    Device device = TRY(to_device(arguments[1]));
+    iommu::Source source = iommu::iommus ? iommu::iommus->source_of(device) : iommu::Source{};
+    if (!source.unit)
+        return Error::unsupported;
+    return Values{source.requester, iommu::iommus->regions_of(device)};
 }
 
 }  // namespace cairn::kernel::hypercalls

@@ -35,6 +35,7 @@ Result<Values> perform_at_once(Thread& caller, Hypercall number, hypercalls::Arg
     case Hypercall::assign_device: return assign_device(caller, arguments);
     case Hypercall::bind_message: return bind_message(caller, arguments);
     case Hypercall::read_fault: return read_fault(caller, arguments);
+    case Hypercall::query_device: return query_device(caller, arguments);
     default: return Error::bad_hypercall;
     }
 }

@@ -22,6 +22,7 @@ Result<Values> bind_interrupt(Thread& caller, Arguments arguments);
 Result<Values> bind_message(Thread& caller, Arguments arguments);
 Result<Values> assign_device(Thread& caller, Arguments arguments);
 Result<Values> read_fault(Thread& caller, Arguments arguments);
+Result<Values> query_device(Thread& caller, Arguments arguments);
 
 Result<Values> delegate(Thread& caller, Arguments arguments);
 Result<Values> split(Thread& caller, Arguments arguments);

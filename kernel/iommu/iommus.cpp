@@ -152,9 +152,13 @@ Result<void> Iommus::assign(Device device, DmaSpace* target) {
         return Error::unsupported;
     if (target && target->is_closed_)
         return Error::bad_capability;
-    Assignment* old = find([&](auto& any) { return any.source.requester == source.requester; });
-    if (old && old->device != device)  // The unit cannot tell the two apart.
-        return target ? Error::occupied : Result<void>();
+    Assignment* old = find([&](auto& any) { return any.device == device; });
+
+    // The unit cannot tell devices with one requester ID apart, so the last to leave takes it home.
+    Assignment* twin =
+        find([&](auto& any) { return &any != old && any.source.requester == source.requester; });
+    if (twin && target && target != &twin->space)
+        return Error::occupied;
 
     u64 regions = regions_of(device);
     if (target) {
@@ -168,7 +172,8 @@ Result<void> Iommus::assign(Device device, DmaSpace* target) {
         assignments_.push_back(**fresh);
     }
     DmaSpace* home = home_for(regions);
-    move(source, old ? &old->space : home, target ? target : home);
+    if (!twin)
+        move(source, old ? &old->space : home, target ? target : home);
     if (old) {
         DmaSpace& left = old->space;
         old->unlink();

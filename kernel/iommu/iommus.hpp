@@ -30,6 +30,10 @@ public:
     std::span<const PhysicalRange> registers() const { return {registers_, topology_.units.count}; }
     bool remaps_interrupts() const { return remaps_interrupts_; }
 
+    const auto& regions() const { return topology_.regions; }
+    u64 regions_of(Device device) const;
+    Source source_of(Device device) const;
+
     /// With no target the device goes home.
     Result<void> assign(Device device, DmaSpace* target);
 
@@ -58,8 +62,6 @@ private:
     void choose_format();
     void build_homes(Bytes information);
 
-    Source source_of(Device device) const;
-    u64 regions_of(Device device) const;
     DmaSpace* home_for(u64 regions) const;
     Assignment* find(auto matches) const;
     Result<void> furnish(DmaSpace& space, u64 regions);

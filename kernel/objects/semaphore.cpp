@@ -29,8 +29,8 @@ void Waiter::finish() {
 }
 
 Semaphore::~Semaphore() {
-    if (line_)
-        interrupts::unbind(*line_);
+    if (bindings_.first)
+        interrupts::unbind(bindings_);
     if (Vcpu* bound = vcpu_)
         bound->disconnect();
     {
@@ -59,7 +59,7 @@ void Semaphore::up(unsigned badge) {
 
 void Semaphore::down(Thread& thread, u64 deadline, DownFlags flags) {
     LockGuard guard(lock_);
-    if (u64 missed = line_ ? interrupts::acknowledge(*line_, signals_) : 0) {
+    if (u64 missed = bindings_.first ? interrupts::acknowledge(bindings_, signals_) : 0) {
         signals_ |= missed;
         count_ += !count_;
     }
@@ -82,9 +82,8 @@ void Semaphore::down(Thread& thread, u64 deadline, DownFlags flags) {
         thread.cpu().scheduler.set_timeout(waiter, deadline);
 }
 
-void Semaphore::set_line(interrupts::Line& line, unsigned cpu) {
+void Semaphore::add_cpu(unsigned cpu) {
     LockGuard guard(lock_);
-    line_ = &line;
     cpus_.add(cpu);
 }
 

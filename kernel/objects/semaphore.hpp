@@ -48,10 +48,14 @@ public:
     /// Sets the outcome of the hypercall of `thread`, which is current, or blocks it.
     void down(Thread& thread, u64 deadline, DownFlags flags);
 
+    interrupts::Bindings& bindings() { return bindings_; }
+
     // These need the kernel lock.
 
-    bool has_line() const { return line_ != nullptr; }
-    void set_line(interrupts::Line& line, unsigned cpu);
+    bool has_line(unsigned badge) const { return bindings_.badges & bit(badge); }
+
+    /// Notes that interrupts signal it from this CPU.
+    void add_cpu(unsigned cpu);
 
     /// An `up` that finds no waiter recalls this vCPU.
     Vcpu* vcpu() const { return vcpu_; }
@@ -66,7 +70,7 @@ private:
     List<Waiter> waiters_;
     CpuSet cpus_;  ///< Those that may know this semaphore other than through a capability.
     Vcpu* vcpu_ = nullptr;
-    interrupts::Line* line_ = nullptr;
+    interrupts::Bindings bindings_;
 };
 
 }  // namespace cairn::kernel

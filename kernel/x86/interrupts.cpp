@@ -41,8 +41,8 @@ unsigned io_apic_count;
 /// Guards the I/O APICs' registers and the remapping tables.
 constinit Spinlock interrupt_lock;
 
-/// So many edges with no `down` between them mask a line. A storm then costs time only in
-/// proportion to what the semaphore's holder may run.
+/// After so many edges with no `down` between them, each masks its line. A storm then costs time
+/// only in proportion to what the semaphore's holder may run.
 constexpr u32 storm_length = 64;
 
 }  // namespace
@@ -50,7 +50,7 @@ constexpr u32 storm_length = 64;
 struct Line {
     std::atomic<Semaphore*> semaphore;
     unsigned badge;
-    std::atomic<u32> unanswered;
+    Line* next;  ///< Of the same semaphore.
     std::atomic<bool> masked;
     Route route;
     const IoApic* io_apic;  ///< Null for a message, and then the rest is unused.
@@ -78,9 +78,12 @@ u8 vector_of(const Line& line) {
 
 void connect(Line& line, const Target& target) {
     line.badge = target.badge;
-    line.unanswered = 0;
+    target.semaphore.add_cpu(target.cpu);
+    Bindings& bindings = target.semaphore.bindings();
+    LockGuard guard(interrupt_lock);
+    bindings.badges |= bit(target.badge);
+    line.next = std::exchange(bindings.first, &line);
     line.semaphore = &target.semaphore;
-    target.semaphore.set_line(line, target.cpu);
 }
 
 /// Finds a free line and opens the way to it.
@@ -179,25 +182,36 @@ Result<void> bind_faults(const Target& target) {
     return {};
 }
 
-void unbind(Line& line) {
+void unbind(Bindings& bindings) {
     LockGuard guard(interrupt_lock);
-    if (line.io_apic)
-        line.set_masked(true);
-    if (iommu::Unit* unit = line.route.source.unit)
-        ASSERT(unit->route(line.route, Route::State::closed));
-    line.io_apic = nullptr;
-    line.route.source = {};
-    line.semaphore = nullptr;
+    for (Line* line = bindings.first; line; line = line->next) {
+        if (line->io_apic)
+            line->set_masked(true);
+        if (iommu::Unit* unit = line->route.source.unit)
+            ASSERT(unit->route(line->route, Route::State::closed));
+        line->io_apic = nullptr;
+        line->route.source = {};
+        line->semaphore = nullptr;
+    }
 }
 
 // A mask that this misses is followed by an `up`, and so by another `down`.
-u64 acknowledge(Line& line, u64 unseen_signals) {
-    line.unanswered.store(0, std::memory_order_relaxed);
-    if (!line.masked || (line.route.is_level && (unseen_signals & bit(line.badge))))
+u64 acknowledge(Bindings& bindings, u64 unseen_signals) {
+    bindings.unanswered.store(0, std::memory_order_relaxed);
+    if (!bindings.has_masked)
         return 0;
     LockGuard guard(interrupt_lock);
-    line.set_masked(false);
-    return line.route.is_level ? 0 : bit(line.badge);
+    u64 missed = 0;
+    bindings.has_masked = false;
+    for (Line* line = bindings.first; line; line = line->next) {
+        if (line->masked && line->route.is_level && (unseen_signals & bit(line->badge))) {
+            bindings.has_masked = true;
+        } else if (line->masked) {
+            line->set_masked(false);
+            missed |= line->route.is_level ? 0 : bit(line->badge);
+        }
+    }
+    return missed;
 }
 
 void deliver(unsigned vector) {
@@ -206,9 +220,11 @@ void deliver(unsigned vector) {
     if (!semaphore)
         return;
     Line& line = lines[index];
-    if (line.route.is_level || (++line.unanswered >= storm_length && !line.masked)) {
+    Bindings& bindings = semaphore->bindings();
+    if (line.route.is_level || (++bindings.unanswered >= storm_length && !line.masked)) {
         LockGuard guard(interrupt_lock);
         line.set_masked(true);
+        bindings.has_masked = true;
         // Remapping can lose the trigger mode, and then the CPU does not tell the I/O APIC.
         if (line.route.is_level && line.route.source.unit)
             line.io_apic->registers[IoApic::end_of_interrupt / 4] = vector;

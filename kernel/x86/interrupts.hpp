@@ -11,7 +11,15 @@ namespace interrupts {
 
 struct Line;
 
-/// Where an interrupt goes. The semaphore has no line yet.
+/// What a semaphore keeps of its lines, so that `down` looks at none of them unless one is masked.
+struct Bindings {
+    Line* first = nullptr;        ///< Changes under the kernel lock and the interrupt lock.
+    u64 badges = 0;               ///< Each line has its own.
+    std::atomic<u32> unanswered;  ///< Edges since the last `down`.
+    std::atomic<bool> has_masked;
+};
+
+/// Where an interrupt goes. The semaphore has no line with that badge yet.
 struct Target {
     Semaphore& semaphore;
     unsigned badge, cpu;
@@ -28,16 +36,16 @@ std::span<const u8> io_apic_ids();
 /// What the IOMMUs send when they have a fault. Runs on CPU 0.
 iommu::InterruptMessage fault_message();
 
-/// These need the kernel lock. After `unbind`, a shootdown of the line's CPU must finish before
+/// These need the kernel lock. After `unbind`, a shootdown of the lines' CPUs must finish before
 /// the semaphore goes.
 Result<void> bind_pin(const Target& target, u64 number, InterruptFlags flags);
 Result<iommu::InterruptMessage> bind_message(const Target& target, Device device);
 Result<void> bind_faults(const Target& target);
-void unbind(Line& line);
+void unbind(Bindings& bindings);
 
-/// Unmasks the line, unless it is level-triggered and its badge is still among `unseen_signals`.
-/// Returns the signal that stands for the edges which the mask may have swallowed, or 0.
-u64 acknowledge(Line& line, u64 unseen_signals);
+/// Unmasks the lines, except level-triggered ones whose badges are still among `unseen_signals`.
+/// Returns the signals that stand for the edges which the masks may have swallowed.
+u64 acknowledge(Bindings& bindings, u64 unseen_signals);
 
 void deliver(unsigned vector);
 

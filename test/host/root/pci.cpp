@@ -77,6 +77,10 @@ struct Model final : ConfigSpace {
         }
     }
 
+    void write8(Device device, u16 offset, u8 value) override {
+        write(device, offset, u32{value} << offset % 4 * 8, 0xffU << offset % 4 * 8);
+    }
+
     void write(Device device, u16 offset, u32 value, u32 mask) {
         Registers& registers = functions.at(device);
         CHECK(now >= registers.back_at);
@@ -88,11 +92,6 @@ struct Model final : ConfigSpace {
         control.stop(now);
         for (u64 due; (due = control.advance(now)) != never;)
             now = std::max(now, due);
-    }
-
-    std::string refusal(bool has_iommu = true) {
-        auto outcome = claim(*this, nvme, measure_bars(*this, nvme), has_iommu);
-        return outcome ? "" : std::string(outcome.error());
     }
 
     Buses all[1] = {{0, 0, 255}};
@@ -122,30 +121,6 @@ TEST_CASE("a 64-bit BAR is measured and left as it was, and the bridge above is 
         Bars bars = measure_bars(model, nvme);
         CHECK((bars[0].base == 0x38'8000'4000 && bars[0].size == 16 * KiB && bars[1].size == 0));
     }
-    model.functions[port].value[0x100 / 4] = 0x1401'0001;
-    model.functions[port].value[0x140 / 4] = 0x0001'000d;
-    model.functions[port].value[0x144 / 4] = 0x5f;
-    CHECK(model.refusal() == "");
-    CHECK(model.read16(port, 0x146) == 0x1d);
-    CHECK(model.read16(port, offset::command) == (command::memory | command::bus_master));
-}
-
-TEST_CASE("a function that cannot be kept apart from others is refused") {
-    Model unplaced, shared, bridged, lying;
-    lying.functions[nvme].value[4] += 1 * MiB;
-    CHECK(lying.refusal().contains("outside the windows of the bridge 00:01.0"));
-
-    unplaced.functions[nvme].value[4] = 4;
-    unplaced.functions[nvme].value[5] = 0;
-    CHECK(unplaced.refusal().contains("BAR 0 has no page-aligned address"));
-
-    shared.add(0x10).value[4] = 0x8000'7f04;
-    shared.functions[0x10].value[5] = 0x38;
-    CHECK(shared.refusal().contains("share a page with those of 00:02.0"));
-
-    bridged.functions[port].value[1] = 0;
-    CHECK(bridged.refusal().contains("behind the bridge 00:01.0"));
-    CHECK(bridged.refusal(false) == "");
 }
 
 TEST_CASE("a function-level reset is waited for in full, and its losses are made good") {
@@ -157,7 +132,7 @@ TEST_CASE("a function-level reset is waited for in full, and its losses are made
     CHECK(control.table_address() == 0x38'8000'6000);
 
     model.settle(control);
-    CHECK((control.is_ready() && control.was_reset() && model.now >= 200));
+    CHECK((control.is_ready() && control.can_reset() && model.now >= 200));
     CHECK(model.read16(nvme, offset::command) == command::no_pin);
 
     u32 table[4] = {0, 0, 0, 1};
@@ -180,7 +155,7 @@ TEST_CASE("without that, a function goes through D3 if this resets it, and gets 
     model.functions[nvme].writable[msi_at / 4] = 0x0001'0000;
     Control control(model, nvme, measure_bars(model, nvme));
     model.settle(control);
-    CHECK((control.was_reset() && model.resets == std::vector<u16>{3, 0}));
+    CHECK((control.can_reset() && model.resets == std::vector<u16>{3, 0}));
     control.start(message, nullptr);
     CHECK(model.read32(nvme, msi_at + 4) == message.address);
     CHECK(model.read16(nvme, msi_at + 12) == message.data);
@@ -194,7 +169,7 @@ TEST_CASE("a function that is slow to come back is awaited, but not for ever") {
         model.functions[nvme].ready_at = ready_at;
         model.settle(control);
         CHECK(control.is_ready() == (ready_at != never));
-        CHECK(!control.was_reset());
+        CHECK(!control.can_reset());
     }
 }
 

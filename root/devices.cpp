@@ -1,0 +1,84 @@
+#include "root/devices.hpp"
+
+namespace cairn::root {
+namespace {
+
+constexpr u64 fault_interval_ms = 5000;
+constexpr unsigned faults_per_interval = 10, faults_per_round = 64;
+
+std::span<pci::Entry> take_room(Memory& memory, pci::ConfigSpace& space) {
+    size_t count = 0;
+    pci::for_each_function(space, [&](const pci::Function&) { ++count; });
+    PhysicalRange pages = must(memory.take((count + 1) * sizeof(pci::Entry)), "list the devices");
+    return {&view_as<pci::Entry>(pages), count};
+}
+
+std::optional<DeviceSource> source_of(Device device) {
+    auto source = machine_domain.query_device(device);
+    return source ? std::optional(*source) : std::nullopt;
+}
+
+std::string_view describe_request(DeviceFault::Kind kind) {
+    switch (kind) {
+    case DeviceFault::Kind::read: return "DMA read";
+    case DeviceFault::Kind::write: return "DMA write";
+    case DeviceFault::Kind::interrupt: return "interrupt";
+    case DeviceFault::Kind::other: break;
+    }
+    return "request";
+}
+
+}  // namespace
+
+Devices::Devices(Memory& memory)
+    : inventory_(access_,
+                 {has_iommu(), boot_info().remaps_interrupts != 0, access_.has_ecam(), source_of},
+                 take_room(memory, access_)) {
+    if (has_iommu())
+        must(events.bind_interrupt(machine_domain, fault_interrupt, 0, {}), "hear of DMA faults");
+}
+
+void Devices::describe(SystemStatus& status) const {
+    status.device_count = u32(inventory_.all().size());
+    for (size_t index = 0; index < std::min(inventory_.all().size(), max_listed_devices); ++index) {
+        const pci::Entry& entry = inventory_.all()[index];
+        status.devices[index] = {entry.device,
+                                 entry.vendor_id,
+                                 entry.device_id,
+                                 entry.class_code,
+                                 entry.group,
+                                 u8(entry.owner ? entry.owner->component : 0),
+                                 inventory_.obstacle(entry)};
+    }
+}
+
+u64 Devices::report_faults() {
+    if (!has_iommu())
+        return never;
+    if (now_ms() >= quiet_until_) {
+        faults_logged_ = 0;
+        if (u64 hidden = std::exchange(faults_hidden_, 0))
+            log("the IOMMU has blocked at least {} more requests", hidden);
+    }
+    for (unsigned count = 0; count < faults_per_round; ++count) {
+        auto fault = machine_domain.read_fault();
+        if (!fault)
+            return faults_hidden_ ? quiet_until_ : never;
+        if (faults_logged_ == 0)
+            quiet_until_ = now_ms() + fault_interval_ms;
+        faults_hidden_ += fault->what.missed + (faults_logged_ == faults_per_interval);
+        if (faults_logged_ == faults_per_interval)
+            continue;
+        ++faults_logged_;
+        Device device = fault->what.device;
+        auto sender = std::ranges::find_if(inventory_.all(), [&](const pci::Entry& entry) {
+            return entry.owner && (entry.device == device || entry.requester == device);
+        });
+        log("device {} ({}): blocked {} at {:#x} (reason {})", pci::name_of(device),
+            sender == inventory_.all().end() ? "no driver" : sender->owner->title().view(),
+            describe_request(fault->what.kind), fault->address, fault->what.reason);
+    }
+    return now_ms() + 100;
+}
+
+}  // namespace cairn::root
