@@ -56,7 +56,9 @@ $(generic_kernel): | $(CACHE)/packages/generic/.unpacked
 	@mkdir -p $(@D)
 	$(quiet)ln -sfn $(abspath $(CACHE))/packages/generic/linux-image-amd64/$(original) $@
 
-products += $(generic_kernel)
+$(call program,$(BUILD)/cairn/agent,linux,$(wildcard guest/agent/*.cpp))
+
+products += $(generic_kernel) $(BUILD)/boot/agent
 
 $(call debian_kernel,$(BUILD)/test/linux/vmlinuz-686-pae,i386,686-pae)
 $(call debian_kernel,$(BUILD)/test/linux/vmlinuz-686,i386,686)

@@ -238,9 +238,10 @@ private:
 template <typename In>
 class BasicPort {
 public:
-    BasicPort(Platform& platform, const DriverStart& start, Link& link, net::Channel& channel)
-        : in(channel, start.channel_device_address), out(channel, start.channel_device_address),
-          platform_(platform), link_(link), channel_(channel) {}
+    BasicPort(Environment& environment, Link& link, net::Channel& channel,
+              u64 channel_device_address)
+        : in(channel, channel_device_address), out(channel, channel_device_address),
+          environment_(environment), link_(link), channel_(channel) {}
 
     void open(Mac mac, u32 frame_limit, net::Offloads offloads) {
         mac_ = mac;
@@ -275,7 +276,7 @@ public:
     [[nodiscard]] bool finish_turn() {
         bool has_published = in.publish(), has_released = out.release();
         if (has_published || has_released)
-            platform_.signal_client();
+            environment_.signal_client();
         return in.may_sleep() && out.may_sleep();
     }
 
@@ -289,10 +290,10 @@ private:
         channel_.device.frame_limit = frame_limit_;
         channel_.device.offloads = offloads_;
         channel_.device.speed = announced_speed_ = speed_;
-        platform_.signal_client();
+        environment_.signal_client();
     }
 
-    Platform& platform_;
+    Environment& environment_;
     Link& link_;
     net::Channel& channel_;
     Mac mac_{};

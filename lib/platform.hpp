@@ -10,7 +10,22 @@ namespace cairn {
 template <typename T = void>
 using Outcome = Result<T, Ending>;
 
-class Platform {
+/// Time and signals.
+class Environment {
+public:
+    virtual u64 now() = 0;
+
+    /// Answers root's ping, and sleeps until the deadline or any signal.
+    virtual void sleep(u64 deadline) = 0;
+
+    virtual void signal_client() = 0;
+
+protected:
+    ~Environment() = default;
+};
+
+/// The same, and a device.
+class Platform : public Environment {
 public:
     /// Registers of 1, 2 or 4 bytes. A write follows all earlier writes to memory.
     virtual u32 read_bar(unsigned bar, u32 offset, unsigned size) = 0;
@@ -18,13 +33,6 @@ public:
 
     u32 read(u32 offset) { return read_bar(0, offset, sizeof(u32)); }
     void write(u32 offset, u32 value) { write_bar(0, offset, sizeof(u32), value); }
-
-    virtual u64 now() = 0;
-
-    /// Answers root's ping, and sleeps until the deadline or any signal.
-    virtual void sleep(u64 deadline) = 0;
-
-    virtual void signal_client() = 0;
 
 protected:
     ~Platform() = default;

@@ -6,15 +6,15 @@
 
 namespace cairn {
 
-/// Durations are in microseconds, and points in time are in the platform's ticks.
+/// Durations are in microseconds, and points in time are in the environment's ticks.
 ///
 /// A wait uses up the signals that come meanwhile, so look for work afterwards.
 class Waiter {
 public:
     static constexpr u64 millisecond = 1000, second = 1000 * millisecond;
 
-    Waiter(Platform& platform, u64 tsc_hz)
-        : platform_(platform), ticks_per_millisecond_(tsc_hz / 1000) {}
+    Waiter(Environment& environment, u64 tsc_hz)
+        : environment_(environment), ticks_per_millisecond_(tsc_hz / 1000) {}
 
     u64 ticks(u64 microseconds) const {
         return (microseconds * ticks_per_millisecond_ + 999) / 1000;
@@ -23,23 +23,23 @@ public:
 
     /// Lets at least this much time pass.
     void pause(u64 duration) {
-        u64 begin = platform_.now(), now = begin;
-        for (u64 end = begin + ticks(duration); now < end; now = platform_.now())
-            platform_.sleep(end);
+        u64 begin = environment_.now(), now = begin;
+        for (u64 end = begin + ticks(duration); now < end; now = environment_.now())
+            environment_.sleep(end);
         waited_ += now - begin;
     }
 
     /// `is_done` gives a bool or an Outcome<bool>. Returns false at the timeout, having looked once
     /// more after it.
     Outcome<bool> await(u64 timeout, auto is_done) {
-        for (u64 begin = platform_.now(), now = begin;; now = platform_.now()) {
+        for (u64 begin = environment_.now(), now = begin;; now = environment_.now()) {
             if (TRY(Outcome<bool>(is_done())))
                 return true;
             if (now - begin > ticks(timeout))
                 return false;
-            u64 asleep = platform_.now();
-            platform_.sleep(asleep + poll_interval(now - begin));
-            waited_ += platform_.now() - asleep;
+            u64 asleep = environment_.now();
+            environment_.sleep(asleep + poll_interval(now - begin));
+            waited_ += environment_.now() - asleep;
         }
     }
 
@@ -52,7 +52,7 @@ public:
     u64 waited() const { return microseconds(waited_); }
 
 private:
-    Platform& platform_;
+    Environment& environment_;
     u64 ticks_per_millisecond_;
     u64 waited_ = 0;
 };

@@ -3,6 +3,7 @@
 # A flavour is a set of flags with its own object folder:
 #   kernel     ring 0
 #   user       ring-3 components, and other freestanding programs
+#   linux      static programs for a Linux guest
 #   host       tools that run on the build machine
 #   sanitized  host tests, under ASan and UBSan
 # A fragment adds one by setting cxx.NAME, flags.NAME and link.NAME and calling `flavour`.
@@ -48,6 +49,10 @@ cxx.user = $(TARGET_CXX)
 flags.user := $(common) $(freestanding)
 link.user := $(static)
 
+cxx.linux = $(TARGET_CXX)
+flags.linux := $(common) -O2 -fno-exceptions -ffunction-sections -fdata-sections
+link.linux := -static -Wl,--gc-sections $(target_link)
+
 cxx.host = $(HOST_CXX)
 flags.host := $(common) -O1
 
@@ -91,7 +96,7 @@ $(BUILD)/obj/$1/%.cpp.tidy: %.cpp $(BUILD)/obj/$1/%.cpp.o .clang-tidy
 	@mv $$@.log $$@
 endef
 flavour = $(eval $(call flavour_rules,$1))
-$(foreach name,kernel user host sanitized,$(call flavour,$(name)))
+$(foreach name,kernel user linux host sanitized,$(call flavour,$(name)))
 
 # Such code is C, and on no exit's path, so it stays out of link-time optimisation.
 define c_library_rules

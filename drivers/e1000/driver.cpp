@@ -27,7 +27,7 @@ Driver::Driver(Platform& platform, const DriverStart& start, DriverControl& cont
     : platform_(platform), start_(start), control_(control.service),
       rings_(*reinterpret_cast<Rings*>(start.dma.cpu.address)),
       waiter_(platform, start.service.tsc_hz), pace_(waiter_), chip_(platform, start, waiter_),
-      port_(platform, start, control.link, channel) {}
+      port_(platform, control.link, channel, start.channel_device_address) {}
 
 Outcome<> Driver::start() {
     TRY(chip_.bring_up());  // Until here the NIC may be using the last life's rings.

@@ -33,7 +33,7 @@ Driver::Driver(Platform& platform, const DriverStart& start, DriverControl& cont
                net::Channel& channel)
     : platform_(platform), control_(control), controller_(platform, start),
       memory_(controller_.memory), pace_(controller_.device),
-      port_(platform, start, control.link, channel) {}
+      port_(platform, control.link, channel, start.channel_device_address) {}
 
 Outcome<> Driver::start() {
     Device& device = controller_.device;

@@ -37,7 +37,8 @@ Driver::Driver(Platform& platform, const DriverStart& start, DriverControl& cont
       memory_(*reinterpret_cast<DmaMemory*>(start.dma.cpu.address)),
       waiter_(platform, start.service.tsc_hz), pace_(waiter_), transport_(platform, start, waiter_),
       receive_(platform, memory_.receive, 0), transmit_(platform, memory_.transmit, 1),
-      commands_(platform, memory_.commands, 2), port_(platform, start, control.link, channel) {}
+      commands_(platform, memory_.commands, 2),
+      port_(platform, control.link, channel, start.channel_device_address) {}
 
 // Bring-up.
 

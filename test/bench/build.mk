@@ -3,10 +3,6 @@
 BENCH_FLAGS ?=
 
 # The programs that run under Linux in the emulated machine.
-cxx.linux = $(TARGET_CXX)
-flags.linux := $(common) -O2 -fno-exceptions
-link.linux := -static $(target_link)
-$(call flavour,linux)
 $(call program,$(BUILD)/bench/kvm-host,linux,test/bench/kvm_host.cpp \
     $(wildcard vmm/loaders/*.cpp) vmm/memory/guest_memory.cpp)
 $(call program,$(BUILD)/bench/disk-client,linux,test/bench/disk_client.cpp)

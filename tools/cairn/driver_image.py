@@ -30,6 +30,8 @@ COMMAND_LINE = (
     "panic=-1 oops=panic",
     # Otherwise Linux would speak on the link. IPv4 is silent without an address.
     "ipv6.disable=1",
+    # The default would drop frames that wait for the link, which can as well wait in the channel.
+    "sysctl.net.core.default_qdisc=pfifo_fast",
     # A controller's module then has found all its disks by the time that it has loaded.
     "scsi_mod.scan=sync",
     # There is one program, and it may do anything.
