@@ -6,12 +6,14 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import disk
 import disk_tables
+import interrupts
 import load
 import net
 import net_tables
@@ -37,14 +39,28 @@ ROWS = {
 OVERHEAD_TARGET_KIB = 2048
 LATENCY_TARGET = 20_000
 CROWD_ROWS = {**{name: ROWS[name][0] for name in EXITS}, load.SWITCH: "Switch between threads"}
-DISK_PARTS = {"disk": disk.SYSTEMS, **{f"disk-{name}": (name,) for name in disk.SYSTEMS}}
-NET_PARTS = {"net": net.PARTS, **{f"net-{name}": (name,) for name in net.PARTS}}
-TRUSTED_PARTS = {
-    "trusted": net_trusted.PARTS,
-    **{f"trusted-{name}": (name,) for name in net_trusted.PARTS},
-}
-DEVICE_PARTS = (*DISK_PARTS, *NET_PARTS, *TRUSTED_PARTS)
 GUEST_ALIAS = 256 << 30  # As in exits.cpp.
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Benchmarks of devices, which only QEMU has. `measure` takes some of the `parts`."""
+
+    parts: Sequence[str]
+    measure: Callable[[Build, Sequence[str]], Any]
+    sections: Callable[[Any], dict[str, str]]
+    misses: Callable[[Any], Iterable[str]]
+
+
+SUITES = {
+    "disk": Suite(disk.SYSTEMS, disk.measure, disk_tables.sections, disk_tables.misses),
+    "net": Suite(net.PARTS, net.measure, net_tables.sections, net_tables.misses),
+    **{
+        name: Suite(module.PARTS, module.measure, module.sections, module.misses)
+        for name, module in {"trusted": net_trusted, "interrupts": interrupts}.items()
+    },
+}
+DEVICE_PARTS = (*SUITES, *(f"{name}-{part}" for name in SUITES for part in SUITES[name].parts))
 
 
 @dataclass
@@ -176,21 +192,20 @@ def update_document(sections: dict[str, str]) -> None:
     DOCUMENT.write_text(text)
 
 
+def chosen_parts(suite: str, only: str | None) -> list[str]:
+    return [part for part in SUITES[suite].parts if only in (None, suite, f"{suite}-{part}")]
+
+
 def run(build: Build, cpu: str | None, only: str | None) -> int:
     output = build.folder / "bench"
     output.mkdir(exist_ok=True)
     cpus = [cpu] if cpu else [*EMULATORS]
     results = measure(build, [] if only in DEVICE_PARTS else cpus, only)
-    disks = disk.measure(build, DISK_PARTS.get(only or "disk", ()) if "amd" in cpus else ())
-    nets = net.measure(build, NET_PARTS.get(only or "net", ()) if "amd" in cpus else ())
-    trusted = net_trusted.measure(
-        build, TRUSTED_PARTS.get(only or "trusted", ()) if "amd" in cpus else ()
-    )
-    devices = {
-        "disk": disk_tables.sections(disks),
-        "net": net_tables.sections(nets),
-        "trusted": net_trusted.sections(trusted),
+    found = {
+        name: suite.measure(build, chosen_parts(name, only) if "amd" in cpus else ())
+        for name, suite in SUITES.items()
     }
+    devices = {name: suite.sections(found[name]) for name, suite in SUITES.items()}
     sections = {
         "costs": "\n\n".join(costs_table(*result) for result in results.items() if only != "load"),
         "crowd": "\n\n".join(crowd_table(*result) for result in results.items() if result[1].alone),
@@ -199,10 +214,7 @@ def run(build: Build, cpu: str | None, only: str | None) -> int:
         **{name: text for part in devices.values() for name, text in part.items()},
     }
     print(*filter(None, sections.values()), sep="\n\n")
-    plain = {name: dataclasses.asdict(figures) for name, figures in results.items()}
-    plain["disk"] = dataclasses.asdict(disks)
-    plain["net"] = dataclasses.asdict(nets)
-    plain["trusted"] = dataclasses.asdict(trusted)
+    plain = {name: dataclasses.asdict(figures) for name, figures in (results | found).items()}
     (output / "results.json").write_text(json.dumps(plain, indent=2) + "\n")
     print(f"\nThe figures are in {output}/results.json, and the profiles beside it.")
     if not cpu and not only:
@@ -211,7 +223,7 @@ def run(build: Build, cpu: str | None, only: str | None) -> int:
         update_document(devices[only])
 
     missed = [line for result in results.items() for line in misses(*result)]
-    missed += [*disk_tables.misses(disks), *net_tables.misses(nets), *net_trusted.misses(trusted)]
+    missed += [line for name, suite in SUITES.items() for line in suite.misses(found[name])]
     for line in missed:
         print(line, file=sys.stderr)
     return 1 if missed else 0

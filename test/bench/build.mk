@@ -33,6 +33,7 @@ bench_net := $(addprefix boot/,netsvc e1000 ixgbe virtio-net) bin/82599-model qe
 bench_trusted := boot/netsvc boot/e1000 bench/net-trusted.img
 bench_needs := $(or $(if $(filter --only=disk%,$(BENCH_FLAGS)),$(bench_disk)), \
     $(if $(filter --only=net%,$(BENCH_FLAGS)),$(bench_net)), \
+    $(if $(filter --only=interrupts%,$(BENCH_FLAGS)),bench/net-generic.img), \
     $(if $(filter --only=trusted%,$(BENCH_FLAGS)),$(bench_trusted)), \
     $(if $(filter --only=cairn --only=load,$(BENCH_FLAGS)),$(bench_exits)), \
     $(bench_exits) bench/kvm-host $(bench_disk) $(bench_net) $(bench_trusted))

@@ -14,7 +14,7 @@ from disk_systems import KVM_SETTINGS, Client
 from systems import BenchError
 
 MODES = ("direct", "bounce")
-SYSTEMS = ("bare", "kvm", *MODES)
+SYSTEMS = ("bare", "kvm", "assigned", *MODES)
 SERVICES = ("nvme", "blksvc")
 REQUESTS = 256
 
@@ -122,8 +122,7 @@ def trace_requests(build: Build, client: Client, mode: str) -> dict[str, Copies]
                 for count in (requests, 2 * requests)
             )
         twice.executed.subtract(once.executed)
-        text = profiles.profile(twice.executed, requests, programs)
-        (build.folder / f"bench/disk-{mode}-{workload.kib}k.txt").write_text(text)
+        profiles.write(build, f"disk {mode} {workload.kib}k", twice.executed, requests, programs)
         copies[str(workload)] = Copies(
             round((twice.copied_bytes - once.copied_bytes) / requests),
             round((twice.copy_steps - once.copy_steps) / requests),
@@ -167,8 +166,9 @@ def measure(build: Build, chosen: Sequence[str]) -> Figures:
     figures = Figures()
     for system in chosen:
         print(f"Disk requests: {system}", file=sys.stderr)
-        if system == "bare":
-            with disk_systems.bare(build) as client:
+        if system in ("bare", "assigned"):
+            boot = disk_systems.bare if system == "bare" else disk_systems.assigned
+            with boot(build) as client:
                 figures.costs[system] = measure_costs(client)
         elif system == "kvm":
             kvm.persist(lambda: disk_systems.under_kvm(build), lambda up: continue_kvm(up, figures))

@@ -18,6 +18,7 @@ from systems import PROMPT, BenchError, Linux
 
 PARTITION_SIZE = 64 * MEBIBYTE
 PARTITION = "/dev/nvme0n1p1"
+CONTROLLER = "1b36:0010"  # QEMU's NVMe.
 
 # Options of QEMU's drive and of its device. Each setting is a disk of the one guest.
 KVM_SETTINGS = {
@@ -102,6 +103,15 @@ def under_kvm(build: Build) -> Iterator[Client]:
         running.say(f"{scheduler}; {kvm.START}")
         client = Client(running)
         client.start([f"/dev/vd{chr(ord('a') + number)}" for number in range(len(KVM_SETTINGS))])
+        yield client
+
+
+@contextlib.contextmanager
+def assigned(build: Build) -> Iterator[Client]:
+    image = systems.linux_guest_image(build, "disk", [], f"pci={CONTROLLER}", linux(build))
+    with boot(build, image) as running:
+        client = Client(running, "linux")
+        client.start([PARTITION])
         yield client
 
 

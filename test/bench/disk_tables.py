@@ -7,7 +7,11 @@ from counts import RECOVERY_TARGET, exit_rows
 from disk import FAST, MODES, SERVICES, SYSTEMS, WORKLOADS, Figures, Workload
 from tables import Rows, table
 
-TITLES = {"bare": "Bare Linux", "kvm": "KVM", "direct": "Cairn, direct", "bounce": "Cairn, bounce"}
+TITLES = {
+    "bare": "Bare Linux",
+    "kvm": "KVM",
+    **{mode: f"Cairn, {mode}" for mode in ("assigned", *MODES)},
+}
 SHARE_TARGET = 0.25
 SMALLEST_PAYLOAD = 512
 

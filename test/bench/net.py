@@ -139,9 +139,8 @@ def break_down(
 ) -> Breakdown:
     """Also writes the profile."""
     trace = profiles.read(log, programs, ["netsvc", *NIC_DRIVER_OF.values()])
-    name = "-".join(workload.title.lower().replace(",", "").split())
-    text = profiles.profile(trace.executed, workload.operations, programs)
-    (build.folder / f"bench/{prefix}-{name}.txt").write_text(text)
+    title = f"{prefix} {workload.title}"
+    profiles.write(build, title, trace.executed, workload.operations, programs)
     spent = profiles.by_program(trace.executed)
     dear = count_dear([each for each in trace.executed.elements() if each.text])
     return Breakdown(

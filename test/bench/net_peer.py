@@ -9,7 +9,7 @@ import itertools
 import socket
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from net_wire import PEER, Packet, Wire
@@ -54,10 +54,14 @@ class Peer(ABC):
         self._client_port = 0
         self._said = self._heard = 0
 
-    def take_turn(self) -> None:
-        """Starts and ends with the machine at rest."""
+    def take_turn(self, between: Callable[[], object] | None = None) -> None:
+        """Starts and ends with the machine at rest. With `between`, each message goes alone."""
         first, self._said = self._said + 1, self._said + self._turn.received.count
-        self._say([self._turn.received.numbered(each) for each in range(first, self._said + 1)])
+        messages = [self._turn.received.numbered(each) for each in range(first, self._said + 1)]
+        while between and len(messages) > 1:
+            self._say([messages.pop(0)])
+            between()
+        self._say(messages)
         self.listen()
 
     def listen(self) -> None:
@@ -150,10 +154,10 @@ class TcpPeer(Peer):
 
 @contextlib.contextmanager
 def conversation(wire: Wire, channel: str, turn: Turn) -> Iterator[Peer]:
-    """Starts the client at the shell on `channel`. Its "ok" says that it has missed nothing."""
+    """Starts the client behind the shell on `channel`. Its "ok" says that it has missed nothing."""
     peer = (TcpPeer if turn.protocol == "tcp" else UdpPeer)(wire, turn)
     sizes = " ".join(f"{each.count} {each.size}" for each in (turn.sent, turn.received))
-    wire.probe.say(f"net-client {turn.protocol} {PEER} {peer.port} {sizes}\n")
+    wire.probe.say(f"net-client {turn.protocol} {PEER} {peer.port} {sizes} &\n")
     wire.probe.expect(channel, "started\n")
     peer.listen()
     yield peer

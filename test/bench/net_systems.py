@@ -13,6 +13,7 @@ import probe
 import systems
 from cairn.build import NIC_DRIVER_OF, Build
 from cairn.emulator import Machine
+from cairn.image import Module
 from cairn.module_list import trusted_module
 from cairn.sizes import MEBIBYTE
 from cairn.trusted_programs import Programs, Trusted
@@ -20,7 +21,7 @@ from net_peer import Peer, Turn
 from net_wire import CLIENT, PEER, Wire
 from systems import COUNTED_COMMAND_LINE, PROMPT, Linux
 
-COMPARED_NIC = "e1000e"
+COMPARED_NIC, COMPARED_ID = "e1000e", "8086:10d3"
 
 # KVM would pay twice for clearing and checking each packet's memory.
 COMMAND_LINE = f"{COUNTED_COMMAND_LINE} init_on_alloc=0 hardened_usercopy=off"
@@ -127,16 +128,24 @@ def under_kvm(build: Build) -> Iterator[System]:
 
 
 @contextlib.contextmanager
-def cairn(build: Build, guest: Linux, nic: str = COMPARED_NIC) -> Iterator[System]:
-    services = [
-        build.nic_driver(NIC_DRIVER_OF[nic]),
-        build.component("netsvc", "network name=lan mode=bridge"),
-    ]
-    image = systems.linux_guest_image(build, "net", services, "nic0.network=lan", guest)
+def in_guest(image: Path, nic: str = COMPARED_NIC) -> Iterator[System]:
     with boot(image, nic) as wire:
         system = System(wire, "linux")
         system.start()
         yield system
+
+
+def assigned(build: Build, guest: Linux) -> AbstractContextManager[System]:
+    return in_guest(systems.linux_guest_image(build, "net", [], f"pci={COMPARED_ID}", guest))
+
+
+def bridged_image(build: Build, guest: Linux, driver: Sequence[Module]) -> Path:
+    services = [*driver, build.component("netsvc", "network name=lan mode=bridge")]
+    return systems.linux_guest_image(build, "net", services, "nic0.network=lan", guest)
+
+
+def cairn(build: Build, guest: Linux, nic: str = COMPARED_NIC) -> AbstractContextManager[System]:
+    return in_guest(bridged_image(build, guest, [build.nic_driver(NIC_DRIVER_OF[nic])]), nic)
 
 
 @contextlib.contextmanager
@@ -150,8 +159,7 @@ def trusting(build: Build, guest: Linux, paths: Sequence[str]) -> Iterator[Syste
         build.component("netsvc", f"network name=lan address={CLIENT}/24 gateway={PEER}"),
         *(trusted_module("linux", program) for program in programs.merged),
     ]
-    with boot(systems.linux_guest_image(build, "trusted", services, "network=lan", guest)) as wire:
-        system = System(wire, "linux")
-        system.start()
+    image = systems.linux_guest_image(build, "trusted", services, "network=lan", guest)
+    with in_guest(image) as system:
         system.shell("insmod /lib/cairn.ko")
         yield system

@@ -77,7 +77,13 @@ def by_program(executed: Counter[Instruction]) -> Counter[str]:
     return totals
 
 
-def profile(executed: Counter[Instruction], operations: float, programs: Sequence[Program]) -> str:
+def write(
+    build: Build,
+    title: str,
+    executed: Counter[Instruction],
+    operations: float,
+    programs: Sequence[Program],
+) -> None:
     """Counts for one operation: by program, by function, and by the line that was inlined there."""
     origins = {
         program.path.name: program.origins(
@@ -90,7 +96,7 @@ def profile(executed: Counter[Instruction], operations: float, programs: Sequenc
         if each.program in origins:
             totals[1][f"{each.program}: {each.function}"] += count
             totals[2][f"{each.program}: {origins[each.program][each.address]}"] += count
-    return "\n".join(
+    text = "\n".join(
         "".join(
             f"{count / operations:9.1f} {name}\n"
             for name, count in total.most_common()
@@ -98,3 +104,5 @@ def profile(executed: Counter[Instruction], operations: float, programs: Sequenc
         )
         for total in totals
     )
+    name = "-".join(title.lower().replace(",", "").split())
+    (build.folder / f"bench/{name}.txt").write_text(text)
