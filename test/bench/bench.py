@@ -13,6 +13,7 @@ from typing import Any
 
 import disk
 import disk_tables
+import drivers
 import interrupts
 import load
 import net
@@ -49,7 +50,7 @@ class Suite:
     parts: Sequence[str]
     measure: Callable[[Build, Sequence[str]], Any]
     sections: Callable[[Any], dict[str, str]]
-    misses: Callable[[Any], Iterable[str]]
+    misses: Callable[[Any], Iterable[str]] = lambda _: ()
 
 
 SUITES = {
@@ -59,6 +60,7 @@ SUITES = {
         name: Suite(module.PARTS, module.measure, module.sections, module.misses)
         for name, module in {"trusted": net_trusted, "interrupts": interrupts}.items()
     },
+    "drivers": Suite(drivers.PARTS, drivers.measure, drivers.sections),
 }
 DEVICE_PARTS = (*SUITES, *(f"{name}-{part}" for name in SUITES for part in SUITES[name].parts))
 

@@ -11,16 +11,12 @@ $(call initrd,$(BUILD)/bench/disk-client.img,--add /bin/disk-client=$(BUILD)/ben
 $(call program,$(BUILD)/bench/net-client,linux,test/bench/net_client.cpp)
 with_net_client := --add /bin/net-client=$(BUILD)/bench/net-client
 $(call initrd,$(BUILD)/bench/net-client.img,$(with_net_client),$(BUILD)/bench/net-client)
-$(call initrd,$(BUILD)/bench/net-generic.img,$(with_net_client) --kernel $(BUILD)/bench/vmlinuz \
-    $(addprefix --module ,e1000e macvtap vhost_net),$(BUILD)/bench/net-client $(BUILD)/bench/vmlinuz)
-$(call initrd,$(BUILD)/bench/net-trusted.img,curl $(with_net_client) --kernel $(BUILD)/bench/vmlinuz \
-    --module e1000e --add /lib/cairn.ko=$(BUILD)/test/linux/amd64/cairn.ko, \
-    $(addprefix $(BUILD)/,bench/net-client bench/vmlinuz test/linux/amd64/cairn.ko))
-
-# A link, so that the kernel's modules are found beside it.
-$(BUILD)/bench/vmlinuz: | $(CACHE)/packages/generic/.unpacked
-	@mkdir -p $(@D)
-	$(quiet)ln -sfr $(CACHE)/packages/generic/linux-image-amd64/boot/vmlinuz-* $@
+on_generic := $(with_net_client) --kernel $(firstword $(generic_kernel)) --module e1000e
+$(call initrd,$(BUILD)/bench/net-generic.img,$(on_generic) --module macvtap --module vhost_net, \
+    $(BUILD)/bench/net-client $(generic_kernel))
+$(call initrd,$(BUILD)/bench/net-trusted.img, \
+    curl $(on_generic) --add /lib/cairn.ko=$(BUILD)/test/linux/amd64/cairn.ko, \
+    $(addprefix $(BUILD)/,bench/net-client test/linux/amd64/cairn.ko) $(generic_kernel))
 
 include test/guests/rules.mk
 $(call test_guest,exits,64,multiboot2,test/bench/exits.cpp test/bench/loops.S)
@@ -31,12 +27,14 @@ bench_disk := bin/cairn boot/blksvc boot/nvme bench/disk-client.img guest/vmlinu
 bench_net := $(addprefix boot/,netsvc e1000 ixgbe virtio-net) bin/82599-model qemu-11 \
     bench/net-client.img bench/net-generic.img
 bench_trusted := boot/netsvc boot/e1000 bench/net-trusted.img
+bench_drivers := $(addprefix boot/,netsvc e1000 agent) bench/net-generic.img $(bench_disk)
 bench_needs := $(or $(if $(filter --only=disk%,$(BENCH_FLAGS)),$(bench_disk)), \
     $(if $(filter --only=net%,$(BENCH_FLAGS)),$(bench_net)), \
     $(if $(filter --only=interrupts%,$(BENCH_FLAGS)),bench/net-generic.img), \
+    $(if $(filter --only=drivers%,$(BENCH_FLAGS)),$(bench_drivers)), \
     $(if $(filter --only=trusted%,$(BENCH_FLAGS)),$(bench_trusted)), \
     $(if $(filter --only=cairn --only=load,$(BENCH_FLAGS)),$(bench_exits)), \
-    $(bench_exits) bench/kvm-host $(bench_disk) $(bench_net) $(bench_trusted))
+    $(bench_exits) bench/kvm-host $(bench_disk) $(bench_net) $(bench_trusted) $(bench_drivers))
 
 .PHONY: run-bench
 run-bench: $(addprefix $(BUILD)/,boot/kernel boot/root boot/console boot/serial boot/vmm \

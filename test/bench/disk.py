@@ -142,7 +142,7 @@ def kill_under_load(client: Client, service: str) -> tuple[int, int | None]:
     probe.await_instructions(idle + 5_000_000)
     probe.ask("stop")
     start = probe.instructions()
-    probe.say(f"\x1d:1 kill {service}\r{load.command(1, direction='w')}\n")
+    probe.manage(f"kill {service}", then=f"{load.command(1, direction='w')}\n")
     probe.ask("cont")
     probe.expect("root", rf"{service}: killed")
     if probe.heard.get(client.channel, "").count("ok\n") > 1:

@@ -12,6 +12,7 @@ import probe
 import systems
 from cairn.build import Build
 from cairn.emulator import Machine
+from cairn.image import Module
 from cairn.sizes import MEBIBYTE, PAGE
 from probe import Probe
 from systems import PROMPT, BenchError, Linux
@@ -116,8 +117,8 @@ def assigned(build: Build) -> Iterator[Client]:
 
 
 @contextlib.contextmanager
-def cairn(build: Build, dma: str) -> Iterator[Client]:
-    services = [build.component("blksvc", "blksvc"), build.disk_driver("nvme")]
+def cairn(build: Build, dma: str, driver: Sequence[Module] = ()) -> Iterator[Client]:
+    services = [build.component("blksvc", "blksvc"), *(driver or [build.disk_driver("nvme")])]
     keys = f"disk0.partition=bench disk0.dma={dma}"
     image = systems.linux_guest_image(build, "disk", services, keys, linux(build))
     with boot(build, image) as running:

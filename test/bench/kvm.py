@@ -13,6 +13,7 @@ import systems
 from cairn.build import Build
 from cairn.errors import find_program
 from cairn.kernel_modules import Modules
+from cairn.pvh import unpacked_kernel
 from counts import Cost, Costs
 from systems import GUEST_MEMORY, BenchError, Linux
 
@@ -53,7 +54,7 @@ def host(build: Build, linux: Linux, preparations: Sequence[str], devices: Seque
     modules = Modules(linux.kernel).files_for("kvm-amd")
     files = {
         "qemu": qemu,
-        "vmlinuz": systems.unpacked(linux.kernel),
+        "vmlinuz": unpacked_kernel(linux.kernel),
         "initrd": linux.initrd,
         "start-kvm": start,
         **{library.lstrip("/"): Path(library) for library in libraries},

@@ -23,7 +23,7 @@ class Recovery:
 def kill(probe: Probe, peer: Peer, driver: str) -> tuple[int, int, int, int]:
     """Gives the fields of a Recovery. An idle machine's clock follows the host's."""
     start = probe.instructions_at_rest()
-    probe.say(f"\x1d:1 kill {driver}\r")
+    probe.manage(f"kill {driver}")
     reset = probe.expect("root", rf"{driver}: started on .* for (\d+) ms")
     waited = probe.expect(driver, r"waited (\d+) us for the hardware")
     ready = time.monotonic()

@@ -72,7 +72,7 @@ class System:
 
 def linux(build: Build, nic: str = COMPARED_NIC) -> Linux:
     """The default guest's kernel has no e1000e, and serves where nothing is compared."""
-    kernel, initrd = ("bench", "generic") if nic == COMPARED_NIC else ("guest", "client")
+    kernel, initrd = ("guest/generic", "generic") if nic == COMPARED_NIC else ("guest", "client")
     files = build.product(f"{kernel}/vmlinuz"), build.product(f"bench/net-{initrd}.img")
     return Linux(*files, COMMAND_LINE)
 

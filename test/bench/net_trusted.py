@@ -36,7 +36,7 @@ class Figures(net.Figures):
 
 @contextlib.contextmanager
 def boot(build: Build, part: str) -> Iterator[System]:
-    files = build.product("bench/vmlinuz"), build.product("bench/net-trusted.img")
+    files = build.product("guest/generic/vmlinuz"), build.product("bench/net-trusted.img")
     linux = Linux(*files, net_systems.COMMAND_LINE)
     if part == "program":
         with net_systems.trusting(build, linux, ["/bin/net-client", CURL]) as system:

@@ -16,8 +16,9 @@ from typing import Any, TextIO
 
 from cairn import emulator
 from cairn.emulator import Emulator, Machine
+from cairn.pvh import unpacked_kernel
 from cairn.wire import Decoder, Text
-from systems import FAILURE, PATIENCE_SECONDS, BenchError, Linux, unpacked
+from systems import FAILURE, PATIENCE_SECONDS, BenchError, Linux
 
 QUIET_SECONDS = 0.002
 
@@ -56,6 +57,10 @@ class Probe:
     def say(self, text: str) -> None:
         self.heard = {}
         self._serial.sendall(text.encode())
+
+    def manage(self, command: str, then: str = "") -> None:
+        """The answer comes on the channel "manage/1"."""
+        self.say(f"\x1d:1 {command}\r{then}")
 
     def expect(self, channel: str, pattern: str) -> re.Match[str]:
         while not (found := re.search(pattern, self.heard.get(channel, ""))):
@@ -154,8 +159,8 @@ def boot(system: Path | Linux, machine: Machine) -> Iterator[Probe]:
         image = system if isinstance(system, Path) else Path(folder, "no-disc")
         if isinstance(system, Linux):
             image.touch()
-            arguments += ["-kernel", str(unpacked(system.kernel)), "-initrd", str(system.initrd)]
-            arguments += ["-append", system.command_line]
+            arguments += ["-kernel", str(unpacked_kernel(system.kernel))]
+            arguments += ["-initrd", str(system.initrd), "-append", system.command_line]
         with (
             emulator.boot(image, replace(machine, icount=True, arguments=arguments)) as running,
             listener.accept()[0] as connection,

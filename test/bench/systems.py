@@ -1,11 +1,8 @@
 """Boots the systems that are measured, and reads their figures."""
 
-import functools
 import io
-import lzma
 import re
 import shutil
-import struct
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +13,7 @@ from cairn import emulator
 from cairn.build import Build
 from cairn.emulator import Machine
 from cairn.image import Module, find_mkrescue, make_image
+from cairn.pvh import unpacked_kernel
 from cairn.tree import Tree, from_host, overlay, write_cpio
 
 # In the order in which exits.cpp runs them.
@@ -99,7 +97,7 @@ def linux_guest_image(
         build.component("console", "console attach=linux"),
         *services,
         build.component("vmm", f"{guest} -- {linux.command_line}"),
-        Module(unpacked(linux.kernel), "file name=linux"),
+        Module(unpacked_kernel(linux.kernel), "file name=linux"),
         Module(linux.initrd, "file name=initrd"),
     ]
     return cairn_image(build, name, modules)
@@ -146,19 +144,6 @@ def archive(files: Mapping[str, Path]) -> bytes:
     output = io.BytesIO()
     write_cpio(tree, output)
     return output.getvalue()
-
-
-@functools.cache
-def unpacked(kernel: Path) -> Path:
-    """An emulator is slow to undo XZ, so such a kernel boots as the PVH ELF file that it holds."""
-    image = kernel.read_bytes()
-    setup_sectors, offset = struct.unpack_from("<497xB86xI", image)  # Linux's boot protocol.
-    payload = image[512 * (setup_sectors + 1) + offset :]
-    if not payload.startswith(b"\xfd7zXZ"):
-        return kernel
-    elf = kernel.with_suffix(".elf")
-    elf.write_bytes(lzma.LZMADecompressor().decompress(payload))
-    return elf
 
 
 def linux_image(build: Build, name: str, kernel: Path, initrd: bytes, command_line: str) -> Path:
