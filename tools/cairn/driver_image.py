@@ -5,16 +5,13 @@ import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from cairn.build import Build
 from cairn.errors import RefusedError, quoted
 from cairn.kernel_modules import Modules, module_name, unpacked
 from cairn.pvh import unpacked_kernel
 from cairn.sizes import whole_mebibytes
 from cairn.tree import FOLDER, Node, Tree, overlay, text_file, write_cpio
-
-if TYPE_CHECKING:
-    from cairn.build import Build
 
 FIRMWARE = Path("/lib/firmware")
 
@@ -23,6 +20,13 @@ BACKEND_MODULE = "uio_pci_generic"
 
 # What makes disks of the devices that a subsystem finds.
 DISK_MODULES = {"scsi_mod": "sd_mod", "mmc_core": "mmc_block"}
+
+# The set-up of tracing, and all that would parse the kernel's BTF: a third of Linux's work to boot.
+NEEDLESS_STEPS = (
+    "ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs,init_kprobe_trace,"
+    "cubictcp_register,bpf_tcp_ca_kfunc_init,bpf_prog_test_run_init,bpf_key_sig_kfuncs_init,"
+    "bpf_rstat_kfunc_init,kfunc_init,btf_module_init,slab_sysfs_init"
+)
 
 COMMAND_LINE = (
     "console=ttyS0 quiet",
@@ -35,8 +39,8 @@ COMMAND_LINE = (
     # A controller's module then has found all its disks by the time that it has loaded.
     "scsi_mod.scan=sync",
     # There is one program, and it may do anything.
-    "mitigations=off init_on_alloc=0 audit=0",
-    "cryptomgr.notests",
+    "mitigations=off init_on_alloc=0 audit=0 lsm=capability",
+    f"cryptomgr.notests initcall_blacklist={NEEDLESS_STEPS}",
 )
 
 BASE_MEMORY = 96 << 20
@@ -55,6 +59,8 @@ def firmware_for(modules: Modules, name: str, folder: Path) -> Tree:
     wanted = modules.properties(name, "firmware")
     tree: Tree = {}
     for pattern in wanted:
+        if pattern.startswith("/") or ".." in pattern:  # No other file of the host's gets in.
+            continue
         for file in (*folder.glob(f"{pattern}.xz"), *folder.glob(pattern)):
             path = FIRMWARE / str(file.relative_to(folder)).removesuffix(".xz")
             tree[str(path)] = Node(stat.S_IFREG | 0o644, unpacked(file))
@@ -79,7 +85,7 @@ def parameters_of(entries: Sequence[str]) -> dict[str, list[str]]:
 
 
 def driver_image(
-    build: "Build",
+    build: Build,
     serves: str,
     modules: Sequence[str],
     kernel: Path | None = None,
