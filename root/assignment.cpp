@@ -26,8 +26,8 @@ Result<void, Refusal> Assignment::open(const Process& vmm, Semaphore wakeup, u64
     if (auto created = create_lasting_parts(); !created)
         return Refusal("{}", explain(created.error()));
 
-    // Drivers want a vector for each CPU's queues, and one for the rest.
-    u64 most = std::min({cpus_.size() + 1, u64{max_function_vectors},
+    // Drivers want a vector for each CPU's queues and one for events, and many insist on three.
+    u64 most = std::min({cpus_.size() + 2, u64{max_function_vectors},
                          (badge_count - first_function_badge) / functions.size()});
     u8 badge = first_function_badge;
     for (size_t index = 0; const Holding::Function& function : functions) {
@@ -44,7 +44,7 @@ Result<void, Refusal> Assignment::open(const Process& vmm, Semaphore wakeup, u64
 }
 
 Result<void, Refusal> Assignment::check(const Holding::Function& function, u64 ram_size) const {
-    auto name = pci::name_of(function.entry.device);
+    auto name = pci_name(function.entry.device);
     if (!function.control.message_count())
         return Refusal("device {}: its MSI-X table lies outside its registers; update its firmware",
                        name);

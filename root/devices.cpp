@@ -74,7 +74,7 @@ u64 Devices::report_faults() {
         auto sender = std::ranges::find_if(inventory_.all(), [&](const pci::Entry& entry) {
             return entry.owner && (entry.device == device || entry.requester == device);
         });
-        log("device {} ({}): blocked {} at {:#x} (reason {})", pci::name_of(device),
+        log("device {} ({}): blocked {} at {:#x} (reason {})", pci_name(device),
             sender == inventory_.all().end() ? "no driver" : sender->owner->title().view(),
             describe_request(fault->what.kind), fault->address, fault->what.reason);
     }

@@ -35,7 +35,7 @@ bool wants(const Module& module, std::string_view name, Device device, bool is_f
     if (module.role != Role::network || module.problem ||
         module.network.mode == NetStart::Mode::internal)
         return false;
-    return uplink.empty() ? is_first_nic : uplink == name || uplink == pci::name_of(device).view();
+    return uplink.empty() ? is_first_nic : uplink == name || uplink == pci_name(device).view();
 }
 
 }  // namespace
@@ -58,9 +58,9 @@ void Drivers::match(Memory& memory, Terminal& terminal, Devices& devices, const 
         bool is_first_nic = is_nic && !std::exchange(has_seen_nic, true);
         auto wants_it = [&](auto& it) { return wants(it, name, function.device, is_first_nic); };
         if (is_nic && std::ranges::none_of(modules, wants_it))
-            log("{}: no network uses device {}", name, pci::name_of(function.device));
+            log("{}: no network uses device {}", name, pci_name(function.device));
         else if (count_ == max_controllers)
-            log("device {} gets no driver: there are {} already", pci::name_of(function.device),
+            log("device {} gets no driver: there are {} already", pci_name(function.device),
                 count_);
         else
             slots_[count_++].emplace(memory, terminal, devices, function, *module, number, name);

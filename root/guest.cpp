@@ -42,7 +42,7 @@ void Guest::open() {
     for (const Holding::Function& function : holding_.functions()) {
         if (assigned_ && !function.control.can_reset())
             log("guest {}: device {} has no reset, and keeps its state when the guest restarts",
-                module_.name, pci::name_of(function.entry.device));
+                module_.name, pci_name(function.entry.device));
     }
 }
 

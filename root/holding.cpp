@@ -9,7 +9,7 @@ constexpr u64 domain_quota_pages = 24;
 constexpr u64 grace_ms = 500;
 
 Refusal about(const pci::Entry& entry, std::string_view cause) {
-    return Refusal("device {}: {}", pci::name_of(entry.device), cause);
+    return Refusal("device {}: {}", pci_name(entry.device), cause);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 // those of the PCI Local Bus Specification 3.0.
 #pragma once
 
-#include "lib/format.hpp"
+#include "lib/pci_name.hpp"
 #include "root/free_list.hpp"
 
 namespace cairn::root::pci {
@@ -154,13 +154,6 @@ std::array<u64, bar_count> read_bar_bases(ConfigSpace& space, const Function& fu
 /// Measures the memory BARs, and leaves the function's decoding and bus mastering off.
 Bars measure_bars(ConfigSpace& space, Device device);
 
-/// As lspci writes it.
-inline Text<16> name_of(Device device) {
-    Text<16> name;
-    if (device >> 16)
-        name.append("{:04x}:", device >> 16);
-    name.append("{:02x}:{:02x}.{}", bits(device, 15, 8), bits(device, 7, 3), bits(device, 2, 0));
-    return name;
-}
+inline constexpr auto name_of = pci_name;
 
 }  // namespace cairn::root::pci

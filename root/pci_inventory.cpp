@@ -170,7 +170,7 @@ Obstacle Inventory::obstacle(const Entry& entry) const {
 // Giving functions out.
 
 Result<Entry*, Refusal> Inventory::find_free(const Module::Function& wanted) const {
-    auto name = wanted.address ? name_of(*wanted.address)
+    auto name = wanted.address ? pci_name(*wanted.address)
                                : Text<16>("{:04x}:{:04x}", wanted.id >> 16, u16(wanted.id));
     Entry* found = nullptr;
     size_t count = 0;
@@ -181,7 +181,7 @@ Result<Entry*, Refusal> Inventory::find_free(const Module::Function& wanted) con
         found = &entry;
         if (++count <= max_guest_functions + 1)
             addresses.append(" {}",
-                             count > max_guest_functions ? "..." : name_of(entry.device).view());
+                             count > max_guest_functions ? "..." : pci_name(entry.device).view());
     }
     if (!found)
         return Refusal("device {}: this machine has none; \"cairn ctl devices\" lists its devices",
@@ -191,7 +191,7 @@ Result<Entry*, Refusal> Inventory::find_free(const Module::Function& wanted) con
                        addresses);
     if (found->owner)
         return Refusal("device {}: it is given to {} already; name it only once",
-                       name_of(found->device), found->owner->title());
+                       pci_name(found->device), found->owner->title());
     return found;
 }
 
@@ -220,7 +220,7 @@ Result<void, Refusal> Inventory::check_group(const Entry& entry, bool allows_sha
             continue;
 
         std::string_view why = tie(entry, other);
-        Refusal refusal("it cannot be isolated from {}", name_of(other.device));
+        Refusal refusal("it cannot be isolated from {}", pci_name(other.device));
         if (other.owner)
             refusal.append(" ({})", other.owner->title());
         refusal.append(": {}; ", why.empty() ? "they have a neighbour in common" : why);
@@ -244,7 +244,7 @@ Result<void, Refusal> Inventory::claim(Entry& entry, const Bars& bars) const {
             if (!forwards(space_, up->device, bar))
                 return Refusal("its registers lie outside the windows of the bridge {}; try "
                                "another slot, or update the firmware",
-                               name_of(up->device));
+                               pci_name(up->device));
         }
         for (const Entry& other : entries_) {
             auto is_inside = [&](u64 base) {
@@ -253,7 +253,7 @@ Result<void, Refusal> Inventory::claim(Entry& entry, const Bars& bars) const {
             if (bar.size && other.owner != entry.owner &&
                 std::ranges::any_of(other.bar_bases, is_inside))
                 return Refusal("its registers share a page with those of {}; try another slot",
-                               name_of(other.device));
+                               pci_name(other.device));
         }
     }
     for (const Entry* up = entry.bridge; up; up = up->bridge)

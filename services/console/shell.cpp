@@ -11,6 +11,7 @@ constexpr string_view help_lines[] = {
     "list [--json]    each guest's and service's state",
     "stats [--json]   their CPU time, memory and exits",
     "net [--json]     the networks' addresses, leases and counters",
+    "devices [--json] the PCI functions, their owners, and which can be assigned",
     "start NAME       starts a guest",
     "stop NAME        presses its power button",
     "restart NAME     stops it, and starts it again",
@@ -67,7 +68,7 @@ Result<void, AnswerText> Shell::start(string_view verb, string_view argument) {
         if (verb == word)
             return start_request(meaning, TRY(find(verb, argument)));
     }
-    if (verb == "list" || verb == "stats" || verb == "net")
+    if (verb == "list" || verb == "stats" || verb == "net" || verb == "devices")
         return start_table(verb, argument);
     if (verb == "log")
         return start_log(argument);
@@ -116,6 +117,7 @@ Result<void, AnswerText> Shell::start_table(string_view verb, string_view argume
         phase_ = Phase::net;
         return {};
     }
+    rows_ = verb == "devices" ? Phase::devices : Phase::table;
     for (u32 component = 0; component < context_.start.client_count; ++component)
         table_.name_width = std::max(table_.name_width, component_name(component).size());
     return start_request(Verb::measure, 0);
@@ -170,7 +172,9 @@ std::optional<Answer> Shell::next_answer() {
     if (phase_ == Phase::table)
         answer = next_row();
     else if (phase_ == Phase::net)
-        answer = next_net_line();
+        answer = line_or_end(net_line(context_, position_++, table_.is_json));
+    else if (phase_ == Phase::devices)
+        answer = line_or_end(device_line(context_, position_++, table_));
     else if (phase_ == Phase::log)
         answer = next_log_line();
     else if (phase_ == Phase::help && position_ < std::size(help_lines))
@@ -200,7 +204,7 @@ void Shell::consult_root() {
 
     finish(outcome_of(answer.verdict, component_name(request_.component)));
     if (outcome_ && request_.verb == Verb::measure) {
-        phase_ = Phase::table;
+        phase_ = rows_;
     } else if (outcome_ && !asker_.number.view().empty()) {
         auto* free = std::ranges::find_if(watches_, [](auto& watch) { return !watch; });
         if (free != std::end(watches_)) {
@@ -262,8 +266,8 @@ std::optional<Answer> Shell::next_row() {
                             context_.is_guest(component), position_++ == count}));
 }
 
-std::optional<Answer> Shell::next_net_line() {
-    if (auto text = net_line(context_, position_++, table_.is_json))
+std::optional<Answer> Shell::line_or_end(const std::optional<AnswerText>& text) {
+    if (text)
         return line(*text);
     finish();
     return std::nullopt;

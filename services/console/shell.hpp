@@ -43,7 +43,7 @@ public:
     std::string_view log_name() const { return log_name_; }
 
 private:
-    enum class Phase : u8 { idle, ask_root, await_root, table, net, log, help, end };
+    enum class Phase : u8 { idle, ask_root, await_root, table, net, devices, log, help, end };
 
     /// A numbered command that root has accepted, and whose end is awaited.
     struct Watch {
@@ -60,7 +60,7 @@ private:
 
     void consult_root();
     std::optional<Answer> next_row();
-    std::optional<Answer> next_net_line();
+    std::optional<Answer> line_or_end(const std::optional<AnswerText>& text);
     std::optional<Answer> next_log_line();
     std::optional<Answer> check(const Watch& watch) const;
     Answer line(const AnswerText& text) const { return {asker_, Answer::Kind::text, text}; }
@@ -79,6 +79,7 @@ private:
     ManagementRequest request_{};
     std::optional<Watch> watches_[16];
     Table table_;
+    Phase rows_ = Phase::table;  ///< What follows root's answer to Verb::measure.
 
     const History* history_ = nullptr;
     u64 log_end_ = 0;

@@ -1,5 +1,7 @@
 #include "services/console/tables.hpp"
 
+#include "lib/pci_name.hpp"
+
 namespace cairn::console {
 namespace {
 
@@ -73,6 +75,31 @@ void append_usage(AnswerText& text, const ComponentStatus::Usage& usage) {
     }
 }
 
+Text<128> json_or_null(string_view text) {
+    return text.empty() ? Text<128>("null") : Text<128>("\"{}\"", text);
+}
+
+AnswerText device_row(const DeviceStatus& device, string_view owner, bool is_alone,
+                      const Table& table) {
+    Text<9> id("{:04x}:{:04x}", device.vendor_id, device.device_id);
+    auto group =
+        device.group ? Text<5>("{}", device.group) : Text<5>("{}", table.is_json ? "null" : "-");
+    bool is_assignable = device.obstacle == Obstacle::none;
+    if (table.is_json)
+        return AnswerText("{}\"address\":\"{}\",\"id\":\"{}\",\"class\":\"{:06x}\",\"group\":{},"
+                          "\"owner\":{},\"assignable\":{},\"reason\":{}{}",
+                          '{', pci_name(device.device), id, device.class_code, group,
+                          json_or_null(owner), is_assignable ? "true" : "false",
+                          json_or_null(describe(device.obstacle)), '}');
+    return AnswerText("{}{}  {:06x}  {}{}{}{}", padded(pci_name(device.device), 14), id,
+                      device.class_code, padded(group, 7),
+                      padded(owner.empty() ? "-" : owner, table.name_width + 2),
+                      !is_assignable ? "no: "
+                      : is_alone     ? "yes"
+                                     : "with its group",
+                      device.obstacle);
+}
+
 }  // namespace
 
 AnswerText Table::head() const {
@@ -105,6 +132,29 @@ AnswerText Table::foot(const SystemStatus::Summary& summary) const {
         return {};
     return AnswerText("free: {} KiB of memory, {} KiB of kernel memory", summary.free_memory / KiB,
                       summary.free_kernel_memory / KiB);
+}
+
+std::optional<AnswerText> device_line(const Context& context, u64 position, const Table& table) {
+    u64 count = context.status.device_count;
+    std::span devices(context.status.devices, std::min(count, max_listed_devices));
+    if (position == 0)
+        return table.is_json ? AnswerText("[")
+                             : AnswerText("ADDRESS       ID         CLASS   GROUP  {}ASSIGNABLE",
+                                          padded("OWNER", table.name_width + 2));
+    if (position == devices.size() + 1 && table.is_json)
+        return AnswerText("]");
+    if (position == devices.size() + 1 && count > devices.size())
+        return AnswerText("and {} more", count - devices.size());
+    if (position > devices.size())
+        return std::nullopt;
+
+    const DeviceStatus& device = devices[position - 1];
+    AnswerText text =
+        device_row(device, device.owner ? context.name_of(device.owner) : "",
+                   std::ranges::count(devices, device.group, &DeviceStatus::group) == 1, table);
+    if (table.is_json && position < devices.size())
+        text.append(",");
+    return text;
 }
 
 }  // namespace cairn::console

@@ -1,8 +1,8 @@
-// What `list` and `stats` print, row by row. docs/managing.md describes the fields.
+// What `list`, `stats` and `devices` print, row by row. docs/managing.md describes the fields.
 #pragma once
 
 #include "lib/format.hpp"
-#include <cairn/management.hpp>
+#include "services/console/context.hpp"
 
 namespace cairn::console {
 
@@ -28,5 +28,8 @@ struct Table {
     /// Empty if the table has none.
     AnswerText foot(const SystemStatus::Summary& summary) const;
 };
+
+/// Gives nothing after the last line.
+std::optional<AnswerText> device_line(const Context& context, u64 position, const Table& table);
 
 }  // namespace cairn::console

@@ -244,7 +244,8 @@ def test_random_hypercalls_get_deep_and_leak_nothing(siege, aftermath):
     }
     assert not outcomes - documented_outcomes()
     succeeded = {name for name, status in outcomes if status == "success"}
-    only_for_root = {"create_sc", "bind_interrupt", "assign_device", "bind_message", "read_fault"}
+    for_devices = {"bind_interrupt", "assign_device", "bind_message", "read_fault", "query_device"}
+    only_for_root = {"create_sc", *for_devices}
     # A reply that succeeds does not return, and events are too rare for a short run.
     assert set(hypercall_names()) - succeeded - {"reply", "read_state"} == only_for_root
 

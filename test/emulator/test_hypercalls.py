@@ -87,7 +87,7 @@ def test_each_vendor_gives_exactly_the_documented_outcomes(cpu: str) -> None:
         (name, status)
         for machine in MACHINES
         for name, status in run_on(machine).outcomes()
-        if name == "assign_device" or status == "unsupported"
+        if name in ("assign_device", "query_device") or status == "unsupported"
     }
     faults = {("read_fault", "success")}
     assert run_on(cpu).outcomes() | elsewhere | faults == documented_outcomes()

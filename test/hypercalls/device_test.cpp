@@ -12,6 +12,7 @@ TEST("the calls for devices need the right to the machine") {
     expect(Error::bad_capability, Hypercall::assign_device, {self, host_bridge, self});
     expect(Error::bad_capability, Hypercall::bind_message, {self, semaphore, host_bridge, 0});
     expect(Error::bad_capability, Hypercall::read_fault, {self});
+    expect(Error::bad_capability, Hypercall::query_device, {self, host_bridge});
     expect(Error::not_found, Hypercall::read_fault, {machine});
 }
 
@@ -21,6 +22,18 @@ TEST("assign_device checks its arguments") {
     expect(Error::bad_capability, Hypercall::assign_device,
            {machine, host_bridge, derive(self, Rights::receive)});
     expect(Error::unsupported, Hypercall::assign_device, {machine, on_another_segment, self});
+}
+
+TEST("query_device checks its arguments") {
+    expect(Error::bad_argument, Hypercall::query_device, {machine, bit(32)});
+    expect(Error::unsupported, Hypercall::query_device, {machine, on_another_segment});
+}
+
+TEST_WITH(Needs::iommu, "a device on the root bus goes by its own name") {
+    constexpr Device sata = 0xfa;
+    auto source = expect(ok, Hypercall::query_device, {machine, sata});
+    check_equal(source.first, sata);
+    check_equal(source.second, 0);
 }
 
 TEST_WITH(Needs::no_iommu, "without an IOMMU nothing can be assigned or delegated for DMA") {
@@ -43,11 +56,16 @@ TEST_WITH(Needs::iommu, "a device moves between PDs, each of which pays while it
 }
 
 // The machine with AMD-Vi has a conventional PCI bus, number 1, behind a bridge.
-TEST_WITH(Needs::amd_vi, "of two devices that an IOMMU cannot tell apart, one can be assigned") {
+TEST_WITH(Needs::amd_vi, "devices that an IOMMU cannot tell apart go to one PD") {
+    check_equal(need(machine.query_device(0x108)).requester,
+                need(machine.query_device(0x110)).requester);
+    Domain other = make_domain();
     expect(ok, Hypercall::assign_device, {machine, 0x108, self});
-    expect(Error::occupied, Hypercall::assign_device, {machine, 0x110, make_domain()});
+    expect(Error::occupied, Hypercall::assign_device, {machine, 0x110, other});
+    expect(ok, Hypercall::assign_device, {machine, 0x110, self});
     expect(ok, Hypercall::assign_device, {machine, 0x108, no_selector});
-    expect(ok, Hypercall::assign_device, {machine, 0x110, make_domain()});
+    expect(Error::occupied, Hypercall::assign_device, {machine, 0x108, other});
+    expect(ok, Hypercall::assign_device, {machine, 0x110, other});
 }
 
 TEST_WITH(Needs::iommu, "the DMA space takes large pages, and gives its tables back") {
@@ -87,6 +105,17 @@ TEST("bind_message gives each semaphore a message of its own, until the vectors 
     expect(Error::occupied, Hypercall::bind_message, {machine, last, host_bridge, 0});
     need(release(first.range()));
     expect(ok, Hypercall::bind_message, {machine, last, host_bridge, 0});
+}
+
+TEST("a semaphore takes a binding for each badge, and frees all their vectors") {
+    for (int round = 0; round < 4; ++round) {  // More than there are vectors.
+        Semaphore semaphore = make_semaphore();
+        for (u8 badge = 0; badge < badge_count; ++badge)
+            need(derive(semaphore, Rights::up, badge).bind_message(machine, host_bridge, 0));
+        expect(Error::occupied, Hypercall::bind_message,
+               {machine, derive(semaphore, Rights::up, 9), host_bridge, 0});
+        need(release(semaphore.range()));
+    }
 }
 
 TEST_WITH(Needs::second_cpu, "faults go to one semaphore at a time, on CPU 0") {

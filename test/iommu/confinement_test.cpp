@@ -243,14 +243,18 @@ bool arrives(Edu& edu, Semaphore::Message message, Semaphore semaphore) {
     return semaphore.down(at_once).has_value();
 }
 
-TEST("a device's message raises its semaphore, with the badge") {
-    Edu edu(first_edu);
+TEST("devices' messages raise one semaphore, each with its badge") {
+    Edu edu(first_edu), other(second_edu);
     Semaphore semaphore = make_semaphore();
     edu.send_as_interrupt(
         need(derive(semaphore, Rights::up, 5).bind_message(machine, edu.device, 0)));
+    other.send_as_interrupt(
+        need(derive(semaphore, Rights::up, 63).bind_message(machine, other.device, 0)));
     check(!semaphore.down(at_once));
     edu.interrupt();
     check_equal(need(semaphore.down()), bit(5));
+    other.interrupt();
+    check_equal(need(semaphore.down()), bit(63));
 }
 
 TEST_WITH(Needs::remapping, "a device cannot raise an interrupt that is not its own") {
@@ -282,6 +286,16 @@ TEST_WITH(Needs::remapping, "a storm of messages is cut off until the next down"
             ++count;
         check_equal(count, 64);
     }
+
+    // Another's messages are cut off with it, and each mask counts as a signal when it is lifted.
+    Edu other(second_edu);
+    other.send_as_interrupt(
+        need(derive(semaphore, Rights::up, 7).bind_message(machine, other.device, 0)));
+    edu.interrupt(1000);
+    other.interrupt(1000);
+    check_equal(need(semaphore.down(at_once, DownFlags::drain)), bit(0) | bit(7));
+    other.interrupt();
+    check_equal(need(semaphore.down(at_once)), bit(7));
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ LONGEST_COMMAND = 64
 REQUEST = re.compile(rb"\x1d:([1-9][0-9]{0,8}) ([ -~]{1,%d})\r" % LONGEST_COMMAND)
 LONGEST_REQUEST = len(b"]:123456789 \r") + LONGEST_COMMAND
 
-READ_ONLY = ("list", "stats", "net", "log", "help")
+READ_ONLY = ("list", "stats", "net", "devices", "log", "help")
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,34 @@ TEST_CASE_FIXTURE(Managed, "net shows each instance's uplinks, networks, NICs an
                          "\r\n]\r\n"));
 }
 
+TEST_CASE_FIXTURE(Managed,
+                  "devices shows each function's group and owner, and what is in the way") {
+    status->device_count = 4;
+    status->devices[0] = {0x08, 0x1b36, 0x000c, 0x060400, 0, 0, Obstacle::chipset};
+    status->devices[1] = {0x100, 0x8086, 0x10fb, 0x020000, 1, web};
+    status->devices[2] = {0x101, 0x8086, 0x10fb, 0x020000, 1, web};
+    status->devices[3] = {0x1'0080, 0x1234, 0x11e8, 0x00ff00, 2};
+    CHECK(ask("devices")["manage/7"] ==
+          "ADDRESS       ID         CLASS   GROUP  OWNER    ASSIGNABLE\r\n"
+          "00:01.0       1b36:000c  060400  -      -        no: it is a bridge or an IOMMU\r\n"
+          "01:00.0       8086:10fb  020000  1      web      with its group\r\n"
+          "01:00.1       8086:10fb  020000  1      web      with its group\r\n"
+          "0001:00:10.0  1234:11e8  00ff00  2      -        yes\r\n");
+
+    status->device_count = 2;
+    CHECK(ask("devices --json")["manage/7"] ==
+          "[\r\n"
+          R"({"address":"00:01.0","id":"1b36:000c","class":"060400","group":null,"owner":null,)"
+          R"("assignable":false,"reason":"it is a bridge or an IOMMU"},)"
+          "\r\n"
+          R"({"address":"01:00.0","id":"8086:10fb","class":"020000","group":1,"owner":"web",)"
+          R"("assignable":true,"reason":null})"
+          "\r\n]\r\n");
+
+    status->device_count = max_listed_devices + 3;
+    CHECK(ask("devices")["manage/7"].ends_with("and 3 more\r\n"));
+}
+
 TEST_CASE_FIXTURE(Managed, "nothing is shown while root writes the status") {
     status->generation = 1;
     CHECK(ask("stats").empty());

@@ -323,6 +323,14 @@ TEST_CASE_FIXTURE(Rig,
     CHECK(assign(0x310, &other) == Error::occupied);
     CHECK(assign(0x310, nullptr) == Error{});
     CHECK(unit.dma(0x200, 0) == 8 * GiB);
+
+    REQUIRE(assign(0x310, &domain) == Error{});
+    CHECK(assign(0x308, &other) == Error::occupied);
+    REQUIRE(assign(0x308, nullptr) == Error{});
+    CHECK(unit.dma(0x200, 0) == 8 * GiB);
+    REQUIRE(assign(0x308, &domain) == Error{});
+    domain.dma().close();
+    CHECK(!unit.dma(0x200, 0));
 }
 
 TEST_CASE_FIXTURE(Rig, "AMD-Vi's interrupt tables run out cleanly, and come back") {

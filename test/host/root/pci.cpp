@@ -112,7 +112,7 @@ TEST_CASE("every bus is searched, and further functions only where the first ann
     std::vector<Device> found;
     for_each_function(model, [&](const Function& function) { found.push_back(function.device); });
     CHECK(found == std::vector<Device>{port, nvme, 0xfff8, 0xffff});
-    CHECK(name_of(0x2'ffff).view() == "0002:ff:1f.7");
+    CHECK(pci_name(0x2'ffff).view() == "0002:ff:1f.7");
 }
 
 TEST_CASE("a 64-bit BAR is measured and left as it was, and the bridge above is opened") {
