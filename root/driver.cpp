@@ -1,5 +1,7 @@
 #include "root/driver.hpp"
 
+#include "root/vmm.hpp"
+
 namespace cairn::root {
 namespace {
 
@@ -9,16 +11,27 @@ constexpr u64 dma_address = 0x5000'0000, bar_area = u64{1} << 40;
 constexpr u64 driver_quota_pages = 64;
 constexpr unsigned max_failed_starts = 4;
 
+Service::Settings settings_for(const Module& module, size_t number,
+                               const Text<max_name_length>& name) {
+    if (!module.is_driver_vm())
+        return {name, module.name, number, driver_quota_pages, true};
+    return {name,   "vmm",
+            number, vmm_quota_pages(module, 1),
+            true,   u16((module.start_timeout_ms + 999) / 1000)};
+}
+
 }  // namespace
 
 Driver::Driver(Memory& memory, Terminal& terminal, Devices& devices, pci::Entry& function,
                const Module& module, size_t module_number, const Text<max_name_length>& name)
     : memory_(memory), device_(function.device), module_(module),
-      service_(memory, terminal, {name, module.name, module_number, driver_quota_pages, true}),
+      service_(memory, terminal, settings_for(module, module_number, name)),
       holding_(memory, devices,
                {module.is_driver_vm() ? pci::Owner::Kind::driver_vm : pci::Owner::Kind::driver,
                 service_.name(), service_.client()}) {
     holding_.take(function);
+    if (module.is_driver_vm())
+        vm_.emplace(memory, holding_, service_, module);
 }
 
 // Setting up.
@@ -33,8 +46,16 @@ void Driver::open(bool allows_no_iommu, u64 table_pages, size_t service_count) {
 }
 
 Result<void, Refusal> Driver::claim(u64 table_pages, size_t service_count) {
+    auto control = memory_.take(sizeof(DriverControl));
+    if (!control)
+        return Refusal("{}", explain(control.error()));
+    service_.open(*control, service_count);
+    lease_.bind(service_.control<DriverControl>().link);
+    if (vm_)
+        return vm_->open(table_pages);
+
     TRY(holding_.claim(allows_no_iommu_));
-    if (auto created = create_lasting_parts(table_pages, service_count); !created)
+    if (auto created = create_native_parts(table_pages); !created)
         return Refusal("device {}: {}", pci::name_of(device_), explain(created.error()));
     if (function().control.message_count())
         message_ =
@@ -42,9 +63,7 @@ Result<void, Refusal> Driver::claim(u64 table_pages, size_t service_count) {
     return {};
 }
 
-Result<void> Driver::create_lasting_parts(u64 table_pages, size_t service_count) {
-    service_.open(TRY(memory_.take(sizeof(DriverControl))), service_count);
-    lease_.bind(service_.control<DriverControl>().link);
+Result<void> Driver::create_native_parts(u64 table_pages) {
     dma_ = TRY(memory_.take(DriverStart::dma_size));
     TRY(holding_.confine(table_pages));
     TRY(allow(dma_));
@@ -56,7 +75,20 @@ Result<void> Driver::create_lasting_parts(u64 table_pages, size_t service_count)
     return {};
 }
 
+Result<void> Driver::serve(const DriverClient& client) {
+    client_ = client;
+    if (vm_)
+        return {};
+    return allow(module_.serves == Protocol::net ? client.channel : client.windows);
+}
+
+Result<void> Driver::allow(PhysicalRange pages) const {
+    return allow({Space::physical, pages.base / page_size, pages.size / page_size}, pages);
+}
+
 Result<void> Driver::allow(Range source, PhysicalRange pages) const {
+    if (vm_)
+        return Error::unsupported;
     service_.process().audit("dma", pages.base, pages.size, read_write);
     return holding_.allow(source, pages.base);
 }
@@ -70,7 +102,9 @@ u64 Driver::supervise() {
         return never;
     }
     u64 crashes = service_.life().crashes();
-    if (service_.watch(lease_.is_overdue()))
+    if (lease_.is_confirmed())
+        service_.note_boot();
+    if (service_.watch(!service_.is_booting() && lease_.is_overdue()))
         note_end(service_.life().crashes() != crashes);
     u64 due = holding_.advance();
     is_stopping_ = due != never;
@@ -80,7 +114,9 @@ u64 Driver::supervise() {
         lease_.clear();
     if (service_.is_due() && !client_ && module_.serves == Protocol::net)
         service_.refuse("no network can use it; root's earlier lines say why");
-    if (service_.is_due())
+    if (service_.is_due() && !client_ && vm_)
+        service_.refuse("no guest has a disk, so there is nothing to serve");
+    if (service_.is_due() && service_.process().zero_ram())
         start();
 
     // Its requests are failed now, and one that was not reset could still hold them.
@@ -98,6 +134,8 @@ void Driver::note_end(bool has_crashed) {
 
 void Driver::stop_function() {
     stopped_at_ = now_ms();
+    if (vm_)
+        vm_->disconnect();
     holding_.stop();
 }
 
@@ -108,23 +146,25 @@ void Driver::start() {
         return;
     }
     u64 waited = now_ms() - stopped_at_;
-    auto prepare = [&](Process& process, ServiceStart common) -> Result<void> {
-        DriverStart& start = *TRY(process.map_start_info<DriverStart>());
-        TRY(furnish(process, start, common));
-        lease_.renew();
-        function().control.start(message_, table_);
-        for (size_t offset = 0; offset < sizeof(start.configuration); offset += sizeof(u32))
-            std::ranges::copy(
-                std::bit_cast<std::array<u8, 4>>(holding_.space().read32(device(), u16(offset))),
-                start.configuration + offset);
-        return {};
-    };
-    if (service_.start(prepare))
-        log("{}: started on device {}, {} for {} ms", service_.name(), pci::name_of(device()),
-            holding_.was_reset() ? "which was reset and left alone" : "which was stopped", waited);
+    if (!service_.start(
+            [&](Process& process, ServiceStart common) { return furnish(process, common); }))
+        return stop_function();
+    log("{}: started on device {}, {} for {} ms", service_.name(), pci::name_of(device()),
+        holding_.was_reset() ? "which was reset and left alone" : "which was stopped", waited);
 }
 
-Result<void> Driver::furnish(Process& process, DriverStart& start, ServiceStart common) {
+Result<void> Driver::furnish(Process& process, ServiceStart common) {
+    if (client_) {
+        TRY(process.map_shared(link_address, client_->channel, read_write));
+        TRY(process.grant(client_->wakeup, selectors::clients, Rights::up,
+                          module_.serves == Protocol::net ? net_badge : block_badge));
+    }
+    lease_.renew();
+    return vm_ ? vm_->furnish(common, device_, *client_) : furnish_native(process, common);
+}
+
+Result<void> Driver::furnish_native(Process& process, ServiceStart common) {
+    DriverStart& start = *TRY(process.map_start_info<DriverStart>());
     start = {.service = common,
              .device = device(),
              .vendor_id = function().entry.vendor_id,
@@ -135,13 +175,23 @@ Result<void> Driver::furnish(Process& process, DriverStart& start, ServiceStart 
              .dma = {{dma_address, dma_.size}, dma_.base}};
     TRY(process.map_shared(dma_address, dma_, read_write));
     TRY(map_bars(process, function().bars, bar_area, start.bars));
-    if (!client_)
-        return {};
-    TRY(process.map_shared(link_address, client_->channel, read_write));
-    bool is_nic = module_.serves == Protocol::net;
-    start.channel_device_address = is_nic ? client_->channel.base : 0;
-    return process.grant(client_->wakeup, selectors::clients, Rights::up,
-                         is_nic ? net_badge : block_badge);
+    if (module_.serves == Protocol::net)
+        start.channel_device_address = client_->channel.base;
+
+    function().control.start(message_, table_);
+    for (size_t offset = 0; offset < sizeof(start.configuration); offset += sizeof(u32))
+        std::ranges::copy(
+            std::bit_cast<std::array<u8, 4>>(holding_.space().read32(device(), u16(offset))),
+            start.configuration + offset);
+    return {};
+}
+
+// Shutting down.
+
+/// A driver VM that is booting is waited for only if an earlier life may have left data in a cache.
+bool Driver::has_finished() const {
+    bool may_have_written = module_.serves == Protocol::block && service_.life().starts() > 1;
+    return service_.has_finished() || (service_.is_booting() && !may_have_written);
 }
 
 void Driver::shut_down() {

@@ -1,11 +1,11 @@
 // One PCI function, the memory that it may reach, and its driver.
 #pragma once
 
-#include "root/holding.hpp"
-#include "root/service.hpp"
+#include "root/driver_vm.hpp"
 
 namespace cairn::root {
 
+/// The driver is a native program, or a VMM whose guest does the driving.
 class Driver {
 public:
     Driver(Memory& memory, Terminal& terminal, Devices& devices, pci::Entry& function,
@@ -18,14 +18,15 @@ public:
     /// Does what is due. Returns when to call again, in milliseconds, if nothing happens before.
     u64 supervise();
 
-    /// Lets the function reach pages at their physical addresses, until the `source` is revoked.
-    Result<void> allow(Range source, PhysicalRange pages) const;
-    Result<void> allow(PhysicalRange pages) const {
-        return allow({Space::physical, pages.base / page_size, pages.size / page_size}, pages);
-    }
-
     /// Joins it to its one client, before its first start.
-    void serve(PhysicalRange channel, Semaphore client) { client_ = {channel, client}; }
+    Result<void> serve(const DriverClient& client);
+
+    /// Lets the function reach pages at their physical addresses, until the `source` is revoked.
+    /// That of a driver VM never may.
+    Result<void> allow(Range source, PhysicalRange pages) const;
+
+    /// Whether `shut_down` may follow `Service::ask_to_finish`.
+    bool has_finished() const;
 
     /// Destroys the driver and stops the function, for good.
     void shut_down();
@@ -38,24 +39,22 @@ public:
     Lease& lease() { return lease_; }
 
 private:
-    struct Client {
-        PhysicalRange channel;
-        Semaphore wakeup;
-    };
-
     Result<void, Refusal> claim(u64 table_pages, size_t service_count);
-    Result<void> create_lasting_parts(u64 table_pages, size_t service_count);
+    Result<void> create_native_parts(u64 table_pages);
+    Result<void> allow(PhysicalRange pages) const;
     Holding::Function& function() const { return holding_.functions().front(); }
     void note_end(bool has_crashed);
     void stop_function();
     void start();
-    Result<void> furnish(Process& process, DriverStart& start, ServiceStart common);
+    Result<void> furnish(Process& process, ServiceStart common);
+    Result<void> furnish_native(Process& process, ServiceStart common);
 
     Memory& memory_;
     const Device device_;
     const Module& module_;
     Service service_;
     Holding holding_;
+    std::optional<DriverVm> vm_;
 
     bool allows_no_iommu_ = false, is_open_ = false, is_stopping_ = false;
     std::optional<Holding::Message> message_;
@@ -64,7 +63,7 @@ private:
     u64 stopped_at_ = 0;
     unsigned failed_starts_ = 0;  ///< Lives in a row that crashed before they served.
 
-    std::optional<Client> client_;
+    std::optional<DriverClient> client_;
     Lease lease_;
 };
 

@@ -97,9 +97,8 @@ void Drivers::shut_down() {
     for (auto& driver : all())
         driver->service().ask_to_finish();
     for (auto& driver : all()) {
-        Service& service = driver->service();
-        if (!wait_until(milliseconds(shutdown_patience_ms), [&] { return service.has_finished(); }))
-            log("{}: it did not shut its device down in time", service.name());
+        if (!wait_until(milliseconds(shutdown_patience_ms), [&] { return driver->has_finished(); }))
+            log("{}: it did not shut its device down in time", driver->service().name());
         driver->shut_down();
     }
 }

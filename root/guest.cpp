@@ -1,19 +1,8 @@
 #include "root/guest.hpp"
 
+#include "root/vmm.hpp"
+
 namespace cairn::root {
-namespace {
-
-// The VMM's memory space. Modules lie below 4 GiB, so each fits its window.
-constexpr u64 kernel_window = 8 * GiB, initrd_window = 16 * GiB, guest_ram_address = 32 * GiB;
-
-/// Parts for the VMM, each vCPU, disk and NIC, and a directory per GiB in each of two spaces.
-u64 quota_pages(const Module& guest) {
-    return 64 + 16 * u64{guest.cpu_count} + 2 * u64{guest.disk_count} + 3 * u64{guest.nic_count} +
-           2 * (align_up(guest.memory, GiB) / GiB) +
-           Assignment::vmm_quota_pages(guest.function_count);
-}
-
-}  // namespace
 
 Guest::Guest(Memory& memory, Terminal& terminal, Devices& devices, Storage& storage,
              Networks& networks, const Module& module, size_t module_number)
@@ -23,7 +12,8 @@ Guest::Guest(Memory& memory, Terminal& terminal, Devices& devices, Storage& stor
       vmm_(memory, {.name = module.name,
                     .program = "vmm",
                     .image = memory.module(module_number),
-                    .quota_pages = quota_pages(module) + Trust::vmm_quota_pages(memory, module),
+                    .quota_pages = vmm_quota_pages(module, module.function_count) +
+                                   Trust::vmm_quota_pages(memory, module),
                     .share = {module.priority, module.budget_percent, module.period_ms},
                     .handler_cpus = {cpus_, module.cpu_count}}),
       holding_(memory, devices, {pci::Owner::Kind::guest, module.name, client_}),
@@ -127,59 +117,20 @@ Result<void, Text<320>> Guest::reserve() {
                          module_number_);
     if (auto served = networks_.check(module_); !served)
         return Text<320>("module {}: {}", module_number_, served.error());
-    if (!vmm_.is_loadable())
-        return Text<320>("module {}: {}", module_number_, not_loadable);
-    if (u64 free = memory_.free_bytes(); free < module_.memory + MiB)
-        return Text<320>(
-            "module {}: memory is {} MiB, but the machine has only {} MiB left for it; "
-            "give it less, or add memory",
-            module_number_, module_.memory / MiB, std::max(free, MiB) / MiB - 1);
-    if (auto reserved = vmm_.reserve_ram(module_.memory); !reserved)
-        return Text<320>("module {}: {}", module_number_, explain(reserved.error()));
+    if (auto reserved = reserve_vm(memory_, vmm_, module_); !reserved)
+        return Text<320>("module {}: {}", module_number_, reserved.error());
     return {};
 }
 
 Result<void> Guest::create(WallClock clock) {
     TRY(vmm_.create());
-    TRY(vmm_.grant(vmm_.domain(), selectors::domain, Rights::create | Rights::receive));
     TRY(terminal_.connect(vmm_, client_));
-    auto control = TRY(
-        vmm_.map_private(control_address, GuestControl::size_for(module_.cpu_count), read_write));
-    control_ = reinterpret_cast<GuestControl*>(control.data());
-
-    GuestStart& start = *TRY(vmm_.map_start_info<GuestStart>());
-    start.name = Name::of(module_.name);
-    start.tsc_hz = boot_info().tsc_hz;
-    start.vcpu = boot_info().vcpu;
-    start.cpu_count = module_.cpu_count;
-    std::ranges::copy(cpus_, start.host_cpu);
-    start.manages = module_.manages;
-    start.has_seed = fill_random(start.seed);
-    start.unix_seconds = clock.unix_seconds;
-    start.unix_tsc = clock.tsc;
-    auto command_line =
-        decode_command_line(Words(module_.command_line), {start.command_line, max_command_line});
-    if (!command_line)
-        return Error::bad_argument;
-    start.command_line_size = u32(command_line->size());
-
-    start.kernel = TRY(map_file(kernel_window, module_.kernel));
-    if (module_.initrd)
-        start.initrd = TRY(map_file(initrd_window, module_.initrd));
-    start.ram = {guest_ram_address, module_.memory};
-    TRY(vmm_.map_ram(start.ram.address));
+    auto [start, control] = TRY(furnish_vmm(memory_, vmm_, module_, clock));
+    control_ = control;
     if (module_.function_count)
-        TRY(assignment_.connect(vmm_, start));
-    TRY(networks_.connect(module_, vmm_, start));
-    return storage_.connect(disks_, vmm_, start);
-}
-
-/// The file keeps its offset within a large page, so it needs few page tables whatever its size.
-Result<Region> Guest::map_file(u64 window, size_t module_number) {
-    PhysicalRange file = memory_.module(module_number);
-    u64 address = window + align_down(file.base % large_page_size, page_size);
-    TRY(vmm_.map_constant(address, file, Rights::read));
-    return Region{address, file.size};
+        TRY(assignment_.connect(vmm_, *start));
+    TRY(networks_.connect(module_, vmm_, *start));
+    return storage_.connect(disks_, vmm_, *start);
 }
 
 void Guest::log_start() const {

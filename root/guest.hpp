@@ -47,7 +47,6 @@ private:
     Result<void, Text<320>> reserve();
     void refuse(std::string_view cause);
     Result<void> create(WallClock clock);
-    Result<Region> map_file(u64 window, size_t module_number);
     void log_start() const;
     void reclaim();
     void press_button();

@@ -148,8 +148,7 @@ Result<u8> Networks::join(Instance& instance, Driver& driver) {
     auto* uplink = std::ranges::find(instance.uplinks, end, &driver, &Uplink::driver);
     if (uplink == end) {
         *uplink = {&driver, TRY(memory_.take(sizeof(net::Channel)))};
-        TRY(driver.allow(uplink->channel));
-        driver.serve(uplink->channel, instance.service.wakeup());
+        TRY(driver.serve({.channel = uplink->channel, .wakeup = instance.service.wakeup()}));
         plan.uplinks[plan.uplink_count++] = Name::of(driver.service().name());
     }
     return u8(uplink - instance.uplinks);

@@ -18,10 +18,11 @@ Result<void> Process::create() {
 
     TRY(grant(timer, selectors::timer, Rights::down));
     TRY(create_thread(ThreadSlot{0}, image->entry()));
+    if (has_idle_sc())
+        TRY(shares::idle.create(idle_sc(), cpu_of(ThreadSlot{0})));
     if (!settings_.handler_cpus.empty())
         return create_handlers();
     TRY(settings_.share.create(selector_of(ThreadSlot{0}, sc_part), 0));
-    TRY(shares::idle.create(idle_sc(), 0));
     return {};
 }
 
@@ -68,7 +69,8 @@ Result<void> Process::create_handlers() {
         TRY(grant(handler, slot.thread(), Rights::handle));
         TRY(grant(sc, slot.sc(), Rights::schedule));
     }
-    return {};
+    return has_idle_sc() ? grant({idle_sc()}, selectors::idle_time, Rights::schedule)
+                         : Result<void>();
 }
 
 Result<void> Process::map_shared(u64 address, PhysicalRange pages, Rights rights) const {
@@ -170,10 +172,10 @@ void Process::audit(std::string_view kind, u64 base, u64 size, Rights rights) co
 Result<void> Process::start() {
     started_at_ = read_tsc();
     ExecutionContext first{{selector_of(ThreadSlot{0}, thread_part)}};
-    if (!settings_.handler_cpus.empty())
-        return SchedulingContext{{selector_of(ThreadSlot{1}, sc_part)}}.bind(first);
-    TRY(SchedulingContext{{idle_sc()}}.bind(first));
-    return SchedulingContext{{selector_of(ThreadSlot{0}, sc_part)}}.bind(first);
+    if (has_idle_sc())
+        TRY(SchedulingContext{{idle_sc()}}.bind(first));
+    ThreadSlot owner{settings_.handler_cpus.empty() ? 0U : 1U};
+    return SchedulingContext{{selector_of(owner, sc_part)}}.bind(first);
 }
 
 void Process::halt() {
@@ -183,8 +185,10 @@ void Process::halt() {
 
 void Process::destroy() {
     halt();
-    ram_ = {};
-    for (PhysicalRange extent : std::span(extents_, std::exchange(extent_count_, 0)))
+    ram_ = dirty_ram_ = {extents_, kept_count_};
+    zeroed_ = 0;
+    for (PhysicalRange extent :
+         std::span(extents_, std::exchange(extent_count_, kept_count_)).subspan(kept_count_))
         memory_.give_back(extent);
 }
 

@@ -23,7 +23,7 @@ public:
         PhysicalRange image;
         u64 quota_pages;
         Share share;
-        /// A VMM's vCPUs, each of which gets a handler and an SC. A service has none.
+        /// A VMM's vCPUs, each of which gets a handler and an SC. Other programs have none.
         std::span<const u16> handler_cpus;
     };
 
@@ -33,6 +33,7 @@ public:
 
     /// For the lives that follow.
     void set_share(Share share) { settings_.share = share; }
+    void add_quota(u64 pages) { settings_.quota_pages += pages; }
 
     /// Whether the image is a program that `create` takes.
     bool is_loadable() const { return program().has_value(); }
@@ -53,6 +54,9 @@ public:
     Result<void> reserve_ram(u64 size);
     bool zero_ram();
     Result<void> map_ram(u64 address) const;
+
+    /// Right after `reserve_ram`: from now on `destroy` keeps the RAM, to be zeroed again.
+    void keep_ram() { kept_count_ = extent_count_; }
 
     /// Its pieces in order, from `reserve_ram` until `destroy`.
     std::span<const PhysicalRange> ram() const { return ram_; }
@@ -88,6 +92,7 @@ public:
 
     Domain domain() const { return {{selectors_}}; }
     std::string_view name() const { return settings_.name; }
+    std::span<const u16> handler_cpus() const { return settings_.handler_cpus; }
 
     /// How it has ended, if it has, from `start` until `destroy`.
     std::optional<Report> report() const;
@@ -111,6 +116,7 @@ private:
     u64 thread_count() const { return 1 + settings_.handler_cpus.size(); }
     u64 selector_total() const { return first_part + thread_count() * part_count; }
     Selector idle_sc() const { return selectors_ + 1; }
+    bool has_idle_sc() const { return settings_.share.priority > highest_guest_priority; }
 
     Selector selector_of(ThreadSlot slot, Part part) const {
         return selectors_ + first_part + slot.index * part_count + part;
@@ -140,7 +146,7 @@ private:
     Mailbox mailbox_;
 
     PhysicalRange extents_[max_extents] = {};
-    size_t extent_count_ = 0;
+    size_t extent_count_ = 0, kept_count_ = 0;
     PhysicalRange handler_pages_{};  ///< Each one's stack, and then its storage.
     std::span<const PhysicalRange> ram_, dirty_ram_;
     u64 zeroed_ = 0;  ///< Of the first dirty piece.

@@ -1,16 +1,26 @@
 #include "root/service.hpp"
 
 namespace cairn::root {
+namespace {
+
+/// A driver VM has one vCPU, where the other services are.
+constexpr u16 vm_cpus[] = {0};
+
+}  // namespace
 
 Service::Service(Memory& memory, Terminal& terminal, const Settings& settings)
     : terminal_(terminal), settings_(settings), client_(terminal.add_service(settings.name)),
       process_(memory, {settings_.name, settings.program, memory.module(settings.module),
-                        settings.quota_pages, shares::idle}) {}
+                        settings.quota_pages, shares::idle,
+                        std::span(vm_cpus, settings.is_vm() ? 1 : 0)}) {}
 
 Result<void> Service::create() {
     TRY(process_.create());
     TRY(terminal_.connect(process_, client_));
-    return watchdog_.connect(process_);
+    if (!settings_.is_vm())
+        return watchdog_.connect(process_);
+    watchdog_.await_boot(settings_.boot_seconds);
+    return watchdog_.connect(process_, vm_control_address);
 }
 
 bool Service::launch(Result<void> made) {
@@ -49,13 +59,22 @@ bool Service::watch(bool has_missed_deadline) {
     } else if (life_.state() == RunState::stopping) {
         end(End::killed);
         log("{}: killed", name());
-    } else if (watchdog_.finds_hang(wakeup()) || has_missed_deadline) {
-        log_crash(name(), has_missed_deadline ? "it did not let go of a client" : "it hangs", "");
+    } else if (watchdog_.finds_hang(terminal_.signaller(client_)) || has_missed_deadline) {
+        log_crash(
+            name(),
+            has_missed_deadline ? Text<160>("it did not let go of a client") : describe_hang(), "");
         end(End::crashed);
     } else {
         return false;
     }
     return true;
+}
+
+Text<160> Service::describe_hang() const {
+    if (!is_booting())
+        return Text<160>("it hangs");
+    return Text<160>("it has not begun to serve within {} s; see its log, or raise start_timeout",
+                     settings_.boot_seconds);
 }
 
 void Service::end(End end) {

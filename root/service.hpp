@@ -25,7 +25,7 @@ public:
         if (!has_client())
             return false;
         link_->client_life = ++life_;
-        deadline_ = now_ms() + patience_ms;
+        extend();
         return true;
     }
 
@@ -44,8 +44,11 @@ public:
     void renew() {
         link_->client_life = life_;
         link_->settled_life = ~life_;
-        deadline_ = now_ms() + patience_ms;
+        extend();
     }
+
+    /// While the server waits for a driver VM to boot, which has a limit of its own.
+    void extend() { deadline_ = now_ms() + patience_ms; }
 
 private:
     Link* link_ = nullptr;
@@ -63,7 +66,13 @@ public:
         size_t module;
         u64 quota_pages;
         bool may_refuse = false;  ///< Only a driver can meet what no restart would mend.
+        u16 boot_seconds = 0;     ///< For a driver VM: how long it may take until it serves.
+
+        bool is_vm() const { return boot_seconds != 0; }
     };
+
+    /// Where a driver VM has its control, since a VMM's own is at the usual address.
+    static constexpr u64 vm_control_address = lasting_address;
 
     Service(Memory& memory, Terminal& terminal, const Settings& settings);
 
@@ -81,6 +90,11 @@ public:
 
     /// Destroys it if it has ended, hangs or is to be killed, and returns whether it did.
     bool watch(bool has_missed_deadline);
+
+    /// A driver VM boots from its start until its owner notes that it serves.
+    bool is_booting() const { return life_.is_alive() && watchdog_.is_booting(); }
+    void note_boot() { watchdog_.note_boot(); }
+    u16 boot_seconds() const { return settings_.boot_seconds; }
 
     bool is_due() const { return life_.state() == RunState::waiting && now_ms() >= life_.due(); }
 
@@ -112,11 +126,13 @@ public:
     std::string_view name() const { return settings_.name; }
     const Lifecycle& life() const { return life_; }
     const Process& process() const { return process_; }
+    Process& process() { return process_; }
 
 private:
     Result<void> create();
     bool launch(Result<void> made);
     void end(End end);
+    Text<160> describe_hang() const;
 
     Terminal& terminal_;
     const Settings settings_;

@@ -19,6 +19,10 @@ Range staged(PhysicalRange pages) {
     return {Space::memory, (staging_window + pages.base) / page_size, pages.size / page_size};
 }
 
+PhysicalRange cut_off(PhysicalRange& rest, u64 size) {
+    return {std::exchange(rest, {rest.base + size, rest.size - size}).base, size};
+}
+
 }  // namespace
 
 // Setting up.
@@ -68,26 +72,29 @@ void Storage::open(Drivers& drivers, size_t service_count) {
 Result<void> Storage::create_lasting_parts(size_t service_count) {
     u64 control_size = offsetof(BlockControl, disks) + disk_count_ * sizeof(BlockControl::Disk);
     service_->open(TRY(memory_.take(control_size)), service_count);
-    scratch_ = TRY(memory_.take(BlockStart::scratch_size));
+
+    // Only blksvc knows which controller has a partition, so each of them gets all these windows.
+    auto partitions =
+        std::ranges::count(all_disks(), 0U, [](Disk& disk) { return disk.settings->file; });
+    PhysicalRange windows =
+        TRY(memory_.take(BlockStart::scratch_size + u64(partitions) * disk_window_size));
     for (size_t number = 0; number < controller_count_; ++number) {
         controller_channels_[number] = TRY(memory_.take(sizeof(block::Channel)));
-        controllers_[number]->serve(controller_channels_[number], service_->wakeup());
-        TRY(controllers_[number]->allow(scratch_));
+        TRY(controllers_[number]->serve(
+            {controller_channels_[number], windows, service_->wakeup()}));
     }
+    scratch_ = cut_off(windows, BlockStart::scratch_size);
     for (Disk& disk : all_disks())
-        TRY(create_disk(disk));
+        TRY(create_disk(disk, windows));
     return {};
 }
 
-/// Only blksvc knows which controller has a partition, so each of them gets the window.
-Result<void> Storage::create_disk(Disk& disk) {
+Result<void> Storage::create_disk(Disk& disk, PhysicalRange& windows) {
     disk.lease.bind(service_->control<BlockControl>().disks[&disk - disks_].link);
     disk.channel = TRY(memory_.take(sizeof(block::Channel)));
-    disk.window = TRY(memory_.take(disk_window_size));
-    if (!disk.settings->file) {
-        for (Driver* controller : controllers())
-            TRY(controller->allow(disk.window));
-    } else if (!disk.settings->read_only) {
+    disk.window = disk.settings->file ? TRY(memory_.take(disk_window_size))
+                                      : cut_off(windows, disk_window_size);
+    if (disk.settings->file && !disk.settings->read_only) {
         PhysicalRange file = memory_.module(disk.settings->file);
         disk.copy = TRY(memory_.take(file.size));
         std::ranges::copy(Memory::view(file), Memory::view(disk.copy).begin());
@@ -109,6 +116,10 @@ u64 Storage::supervise() {
             service_->signal();
     }
 
+    if (std::ranges::any_of(controllers(), [](Driver* it) { return it->service().is_booting(); })) {
+        for (Disk& disk : all_disks())
+            disk.lease.extend();
+    }
     auto is_overdue = [](const Disk& disk) { return disk.lease.is_overdue(); };
     if (service_->watch(std::ranges::any_of(all_disks(), is_overdue))) {
         for (Driver* controller : controllers()) {
@@ -149,6 +160,7 @@ Result<void> Storage::furnish(Process& process, ServiceStart common) {
     for (size_t number = 0; number < controller_count_; ++number) {
         Service& driver = controllers_[number]->service();
         start.controller_names[number] = Name::of(driver.name());
+        start.boot_seconds[number] = driver.boot_seconds();
         TRY(process.map_shared(BlockStart::controller_channel(number), controller_channels_[number],
                                read_write));
         TRY(process.grant(driver.wakeup(), BlockStart::controllers + number, Rights::up,

@@ -62,7 +62,7 @@ private:
     std::span<Driver*> controllers() { return {controllers_, controller_count_}; }
 
     Result<void> create_lasting_parts(size_t service_count);
-    Result<void> create_disk(Disk& disk);
+    Result<void> create_disk(Disk& disk, PhysicalRange& windows);
     Result<void> furnish(Process& process, ServiceStart common);
     Result<void> furnish_disk(Process& process, Disk& disk, BlockStart::Disk& start);
     Result<void> expose(std::span<const PhysicalRange> ram);

@@ -37,8 +37,9 @@ public:
     /// The semaphore on which a client waits.
     Semaphore wakeup(u32 client) const;
 
-    /// Wakes a client, with root's badge.
-    void signal(u32 client) const { (void)Semaphore{{signals_ + client}}.up(); }
+    /// The same with root's badge, and only for `up`.
+    Semaphore signaller(u32 client) const { return {{signals_ + client}}; }
+    void signal(u32 client) const { (void)signaller(client).up(); }
 
     /// Whether the console has taken all of a client's output, or is not there to do so.
     bool is_drained(u32 client) const;
