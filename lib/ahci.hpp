@@ -121,6 +121,8 @@ struct DataRegion {
     u32 reserved;
     u32 last_byte_and_flags;
 
+    static constexpr DataRegion of(u64 address, u64 size) { return {address, 0, u32(size - 1)}; }
+
     constexpr u32 size() const { return last_byte_and_flags % max_size + 1; }
 };
 
