@@ -128,6 +128,89 @@ def test_a_damaged_primary_table_is_read_from_the_backup(start):
     assert errors.startswith("warning: d.img: ")
 
 
+def qemu_img(arguments):
+    tool("qemu-img", *arguments.split())
+
+
+def server_disk():
+    """A whole disk, with the stale superblock of a file system in the gap after its MBR."""
+    tool("mke2fs", "-q", "server", "6M")
+    tool("sfdisk", "--wipe=never", "./server", input=b"label: dos\nstart=2048")
+    with open("server", "r+b") as file:
+        os.pwrite(file.fileno(), DATA, 3 * MIB)
+    return Path("server").read_bytes()
+
+
+def test_a_whole_disk_is_imported_unchanged_from_raw_or_qcow2_and_stays_sparse():
+    data = server_disk()
+    qemu_img("convert -f raw -O qcow2 -c -o compression_type=zstd server a.qcow2")
+    qemu_img("convert -f raw -O qcow2 -o compat=0.10 server b.img")
+    qemu_img("create -f qcow2 -o extended_l2=on c.qcow2 100G")
+    before = snapshot()
+    disk("create", "d.img", "a=a.qcow2", "raw=server:8M")
+    listing = disk("add", "d.img", "b=qcow2:b.img:8M", "c=c.qcow2")
+    assert [row.split()[1::3] for row in listing.splitlines()[1:]] == [
+        ["disk", "6M"],
+        ["disk", "8M"],
+        ["disk", "8M"],
+        ["zeros", "102400M"],
+    ]
+    assert [contents(number).rstrip(b"\0") for number in range(3)] == [data.rstrip(b"\0")] * 3
+    assert os.stat("d.img").st_blocks * 512 < 6 * MIB
+    os.remove("d.img")
+    assert snapshot() == before
+
+
+def test_a_raw_disk_that_looks_like_qcow2_is_copied_as_it_is():
+    qemu_img("create -f qcow2 -b blob -F raw forged.img")
+    os.link("forged.img", "forged.raw")
+    assert "put qcow2: or raw: before" in disk("create", "d.img", "a=forged.img", status=2)
+    disk("create", "d.img", "a=raw:forged.img", "b=forged.raw")
+    assert contents(0) == contents(1) == Path("forged.img").read_bytes().ljust(MIB, b"\0")
+
+
+def test_a_qcow2_image_that_names_other_files_or_is_damaged_is_refused():
+    def patched(name, offset, data):
+        image = bytearray(Path("good.qcow2").read_bytes())
+        image[offset : offset + len(data)] = data
+        Path(f"{name}.qcow2").write_bytes(image)
+
+    disk("create", "d.img", "raw=blob")
+    qemu_img("convert -f raw -O qcow2 blob good.qcow2")
+    qemu_img("create -f qcow2 -b site/secret -F raw -u backed.qcow2 1M")
+    qemu_img("create -f qcow2 -o data_file=site/secret,data_file_raw=on split.qcow2 1M")
+    patched("raw", 0, b"data")
+    patched("huge", 24, b"\x7f")
+    patched("empty", 24, bytes(8))
+    patched("encrypted", 35, b"\2")
+    patched("corrupt", 79, b"\2")
+    patched("future", 72, b"\1")
+    patched("tables", 47, b"\1")
+    before = snapshot()
+    for source, message in {
+        "backed.qcow2": "needs a backing file",
+        "split.qcow2": "needs a data file",
+        "raw.qcow2": "is no qcow2 image",
+        "huge.qcow2": "a partition cannot have",
+        "empty.qcow2": "too short for a disk",
+        "encrypted.qcow2": "is encrypted",
+        "corrupt.qcow2": "marked as corrupt",
+        "future.qcow2": "features that are unknown",
+        "tables.qcow2": "qemu-img failed, and nothing was changed",
+        "good.qcow2:1M": "does not fit in 1M",
+    }.items():
+        assert message in disk("add", "d.img", f"new={source}", status=2), source
+        assert snapshot() == before, source
+
+
+def test_growing_looks_for_no_journal_on_the_host():
+    tool("mke2fs", "-q", "-t", "ext4", "fs", "8M")
+    script = b"ssv journal_inum 0\nssv journal_uuid random\nssv journal_dev 0\n"
+    tool("debugfs", "-w", "-f", "-", "fs", input=script)
+    errors = disk("create", "d.img", "a=fs:16M", status=2)
+    assert ("e2fsck failed" in errors, "Can't find external journal" in errors) == (True, False)
+
+
 def test_refusals_name_the_cause_and_change_nothing():
     disk("create", "d.img", "raw=blob")
     Path("cut.img").write_bytes(Path("d.img").read_bytes()[: 2 * MIB])
@@ -190,6 +273,7 @@ def test_an_image_that_qemu_has_open_is_refused(start):
                 "add d.img a=1M",
                 "export d.img raw -o x",
                 "create d.img a=1M --force",
+                "create n.img a=qcow2:d.img",
             ):
                 assert "is in use" in disk(*arguments.split(), status=2)
             status, _, errors = outcome(start("run", ".", "--disk", "d.img"))

@@ -175,8 +175,9 @@ def add_disk_commands(disk: Parser) -> None:
             "partitions",
             nargs="+",
             metavar="NAME=SOURCE",
-            help="SOURCE is a size (data=1G), or a file-system image or a folder, "
-            "with or without a size (root=root.ext4, web=site:2G)",
+            help="SOURCE is a size (data=1G), or a file-system image, a folder or a whole disk, "
+            "with or without a size (root=root.ext4, web=site:2G, old=server.qcow2); "
+            "qcow2: or raw: before a path gives its format",
         )
         each.add_argument("--ext4", action="store_true", help="format those that have only a size")
     create.add_argument("--force", action="store_true", help="replace IMAGE if it exists")

@@ -16,6 +16,7 @@ SECTOR = 512
 ZEROS = bytes(1 << 16)
 FLOCK = struct.Struct("hhqqi4x")
 QCOW2_MAGIC = b"QFI\xfb"
+MBR_ENTRIES, BOOT_SIGNATURE = 446, b"\x55\xaa"
 
 
 def set_lock(descriptor: int, kind: int, start: int = 0) -> None:
@@ -73,17 +74,33 @@ def open_locked(path: Path, *, writable: bool) -> Iterator[OpenFile]:
         os.close(descriptor)
 
 
+def looks_like_qcow2(descriptor: int) -> bool:
+    return os.pread(descriptor, len(QCOW2_MAGIC), 0) == QCOW2_MAGIC
+
+
+def check_length(path: Path, size: int) -> int:
+    if size < SECTOR:
+        raise RefusedError(f"{quoted(path)} is too short for a disk; see cairn disk --help")
+    return size
+
+
 @contextlib.contextmanager
 def open_disk(path: Path, *, writable: bool) -> Iterator[OpenFile]:
     with open_locked(path, writable=writable) as descriptor:
-        start = os.pread(descriptor, SECTOR, 0)
-        if start.startswith(QCOW2_MAGIC):
+        if looks_like_qcow2(descriptor):
             raise RefusedError(
-                f"{quoted(path)} is a qcow2 image; make a raw one with qemu-img convert -O raw"
+                f"{quoted(path)} is a qcow2 image; put it in a partition with cairn disk create, "
+                "or make a raw one with qemu-img convert -O raw"
             )
-        if len(start) < SECTOR:
-            raise RefusedError(f"{quoted(path)} is too short for a disk; see cairn disk --help")
+        check_length(path, size_of(descriptor))
         yield descriptor
+
+
+def is_partitioned(descriptor: int, start: int) -> bool:
+    """Whether a whole disk starts here: it has an MBR, which a GPT has too."""
+    sector = os.pread(descriptor, SECTOR, start)
+    flags, types = sector[MBR_ENTRIES:-2:16], sector[MBR_ENTRIES + 4 : -2 : 16]
+    return sector.endswith(BOOT_SIGNATURE) and {*flags} <= {0, 0x80} and any(types)
 
 
 def size_of(descriptor: int) -> int:

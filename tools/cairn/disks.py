@@ -9,9 +9,18 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from cairn import ext4
+from cairn import ext4, qcow2
 from cairn.build import Build
-from cairn.disk_file import blocks_with_data, copy_sparsely, open_disk, size_of
+from cairn.disk_file import (
+    blocks_with_data,
+    check_length,
+    copy_sparsely,
+    is_partitioned,
+    looks_like_qcow2,
+    open_disk,
+    open_locked,
+    size_of,
+)
 from cairn.drawing import aligned
 from cairn.errors import RefusedError, printable, quoted
 from cairn.external import OpenFile
@@ -21,6 +30,7 @@ from cairn.sizes import MEBIBYTE, NUMBER, format_size, parse_size, whole_mebibyt
 
 LIKE_A_SIZE = re.compile(rf"(?:{NUMBER})\s*(?:[kmgt](?:i?b|i)?)?", re.IGNORECASE)
 LARGEST_PARTITION = 1 << 50
+FORMATS = ("raw", "qcow2")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +40,22 @@ class Wish:
     name: str
     source: Path | None
     size: int | None
+    format: str | None  # Only the user can tell: a guest chooses the first bytes of its raw disk.
 
 
 def checked_size(size: int) -> int:
     if not 0 < size <= LARGEST_PARTITION:
         raise RefusedError(f"a partition cannot have {format_size(size)}; give it 1M to 1024T")
     return size
+
+
+def split_format(path: str) -> tuple[str | None, str]:
+    """The format that a prefix or else the ending names, and the path without that prefix."""
+    prefix, _, rest = path.partition(":")
+    if prefix in FORMATS and rest and not os.path.lexists(path):
+        return prefix, rest
+    ending = Path(path).suffix.lower().removeprefix(".")
+    return ending if ending in FORMATS else None, path
 
 
 def parse_wish(text: str) -> Wish:
@@ -47,17 +67,17 @@ def parse_wish(text: str) -> Wish:
     path, colon, size = source.rpartition(":")
     if not LIKE_A_SIZE.fullmatch(size) or (colon and os.path.lexists(source)):
         path, size = source, ""
+    file_format, path = split_format(path)
     path = os.path.expanduser(path)
     if path and not os.path.exists(path):
         raise RefusedError(
             f"{text}: {quoted(path)} does not exist; name a file or a folder, or a size such as 1G"
         )
     try:
-        return Wish(
-            name, Path(path) if path else None, checked_size(parse_size(size)) if size else None
-        )
+        room = checked_size(parse_size(size)) if size else None
     except ValueError as error:
         raise RefusedError(f"{text}: {error}") from None
+    return Wish(name, Path(path) if path else None, room, file_format)
 
 
 def parse_wishes(texts: list[str], table: Table) -> list[Wish]:
@@ -78,9 +98,14 @@ def scratch_beside(image: Path) -> Iterator[OpenFile]:
         yield OpenFile(file.fileno())
 
 
+def holds_ext(image: int, start: int) -> bool:
+    """A disk may still have the superblock of a file system from before it was partitioned."""
+    return ext4.is_ext(image, start) and not is_partitioned(image, start)
+
+
 def copy_grown(source: int, old: Partition, image: int, new: Partition, beside: Path) -> None:
     """Gives the new partition the old one's data, and a file system in it the added room."""
-    if new.size - old.size < MEBIBYTE or not ext4.is_ext(source, old.start):
+    if new.size - old.size < MEBIBYTE or not holds_ext(source, old.start):
         copy_sparsely(source, old.start, old.end, image, new.start)
         return
     with scratch_beside(beside) as scratch:
@@ -90,19 +115,40 @@ def copy_grown(source: int, old: Partition, image: int, new: Partition, beside: 
         copy_sparsely(scratch, 0, new.size, image, new.start)
 
 
+def room_for(source: Path, size: int, wanted: int | None) -> int:
+    needed = checked_size(whole_mebibytes(check_length(source, size)))
+    if wanted and wanted < needed:
+        raise RefusedError(
+            f"{quoted(source)} does not fit in {format_size(wanted)}; "
+            f"give it {format_size(needed)}, or leave the size out"
+        )
+    return wanted or needed
+
+
+@contextlib.contextmanager
+def open_as_raw(source: Path, wish: Wish, beside: Path) -> Iterator[tuple[OpenFile, int]]:
+    """Gives the file's data, and the size of its partition."""
+    with open_locked(source, writable=False) as file:
+        if wish.format == "qcow2":
+            room = room_for(source, qcow2.disk_size(file, source), wish.size)
+            with scratch_beside(beside) as raw:
+                qcow2.convert(file, source, raw)
+                yield raw, room
+        elif wish.format == "raw" or not looks_like_qcow2(file):
+            yield file, room_for(source, size_of(file), wish.size)
+        else:
+            raise RefusedError(
+                f"{quoted(source)} starts like a qcow2 image, but so may a raw disk; "
+                "put qcow2: or raw: before its path"
+            )
+
+
 def append(wish: Wish, table: Table, image: OpenFile, start: int, *, formats: bool) -> int:
     """Gives the new partition's end."""
     if wish.source and not wish.source.is_dir():
-        with open_disk(wish.source, writable=False) as file:
-            whole = Partition(0, 0, size_of(file), "")
-            needed = whole_mebibytes(whole.size)
-            if wish.size and wish.size < needed:
-                raise RefusedError(
-                    f"{quoted(wish.source)} does not fit in {format_size(wish.size)}; "
-                    f"give it {format_size(needed)}, or leave the size out"
-                )
-            added = table.append(wish.name, start, wish.size or needed)
-            copy_grown(file, whole, image, added, table.path)
+        with open_as_raw(wish.source, wish, table.path) as (file, room):
+            added = table.append(wish.name, start, room)
+            copy_grown(file, Partition(0, 0, size_of(file), ""), image, added, table.path)
     elif wish.size and not wish.source and not formats:
         added = table.append(wish.name, start, wish.size)
     else:
@@ -123,8 +169,10 @@ def show(table: Table, image: int) -> None:
         return f"{size / MEBIBYTE:.4f}".rstrip("0").rstrip(".") + "M"
 
     def contents(partition: Partition) -> str:
-        if ext4.is_ext(image, partition.start):
+        if holds_ext(image, partition.start):
             return "ext2/3/4"
+        if is_partitioned(image, partition.start):
+            return "disk"
         return "other" if any(blocks_with_data(image, partition.start, partition.end)) else "zeros"
 
     rows = [

@@ -75,6 +75,10 @@ def make(file: OpenFile, size: int | None, folder: Path | None) -> None:
 def fill_file(file: OpenFile) -> None:
     """Grows a file system to the size of its file, which an interruption would ruin."""
     size = os.fstat(file).st_size
-    run_tool("e2fsck", "-fp", file, package="e2fsprogs", good_statuses=(0, ERRORS_WERE_CORRECTED))
+    # A guest may have made the file system name one of the host's devices as its journal.
+    options = ("-fp", "-j", os.devnull)
+    run_tool(
+        "e2fsck", *options, file, package="e2fsprogs", good_statuses=(0, ERRORS_WERE_CORRECTED)
+    )
     run_tool("resize2fs", file, package="e2fsprogs")
     os.ftruncate(file, size)  # resize2fs cuts off an end that is too short for a block group.

@@ -48,15 +48,19 @@ def run_tool(
     folder: Path | None = None,
     environment: Mapping[str, str] | None = None,
     shows_progress: bool = False,
+    files: Sequence[OpenFile] = (),
 ) -> subprocess.CompletedProcess[str]:
-    """`text` is the tool's input. If this process is told to end, so is the tool."""
+    """If this process is told to end, so is the tool.
+
+    `text` is the tool's input, and `files` are those that are named within an argument.
+    """
     command = [find_program(name, package=package), *map(str, arguments)]
     with subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=None if shows_progress else subprocess.PIPE,
-        pass_fds=[each for each in arguments if isinstance(each, OpenFile)],
+        pass_fds=[each for each in (*arguments, *files) if isinstance(each, OpenFile)],
         cwd=folder,
         env={**os.environ, "LC_ALL": "C.UTF-8", **(environment or {})},
         encoding="utf-8",
