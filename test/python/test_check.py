@@ -103,9 +103,10 @@ def test_every_key_of_a_disk_reaches_the_module_list(folder):
         '{ image = "seed.img", read_only = true }]'
     )
     assert check(f"allow_no_iommu = true\n{GUEST}{disks}").stderr == ""
-    root, _, _, blksvc, nvme, guest, _, seed = command_lines(folder)
+    root, _, _, blksvc, nvme, ahci, guest, _, seed = command_lines(folder)
     assert (root, blksvc, seed) == ("root allow_no_iommu=true", "blksvc", "file name=seed.img")
     assert nvme == "driver name=nvme class=0x010802 serves=block"
+    assert ahci == "driver name=ahci class=0x010601 serves=block"
     assert guest.endswith(
         " disk0.partition=my%20data disk0.dma=direct disk0.iops=500 disk0.bandwidth=10M"
         " disk1.image=seed.img disk1.read_only=true -- console=ttyS0"

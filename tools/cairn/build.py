@@ -7,7 +7,7 @@ from cairn.errors import RefusedError
 from cairn.image import Module
 
 # The PCI class that each driver takes.
-DISK_DRIVERS = {"nvme": "0x010802"}
+DISK_DRIVERS = {"nvme": "0x010802", "ahci": "0x010601"}
 
 # The vendor and the devices that each driver takes (docs/nics.md).
 NIC_DRIVERS = {
