@@ -67,11 +67,13 @@ $(call initrd,$(BUILD)/test/linux/initrd-686.img, \
     --add /bin/busybox=$(CACHE)/packages/i386/busybox-static/bin/busybox, \
     $(CACHE)/packages/i386/.unpacked)
 $(call initrd,$(BUILD)/test/linux/initrd-fio.img,fio e2fsprogs)
+$(call initrd,$(BUILD)/test/linux/initrd-ahci.img,fio e2fsprogs \
+    --kernel $(firstword $(generic_kernel)) $(addprefix --module ,ahci sd_mod ext4),$(generic_kernel))
 $(call initrd,$(BUILD)/test/linux/initrd-servers.img, \
     iperf3 --add /etc/rc.local=test/guests/servers.sh,test/guests/servers.sh)
 
 test_programs += $(addprefix $(BUILD)/test/linux/,vmlinuz-686-pae vmlinuz-686 initrd-686.img \
-    initrd-fio.img initrd-servers.img)
+    initrd-fio.img initrd-ahci.img initrd-servers.img)
 
 # Laid out as build/guest is, for `cairn image --kernel`. Only the long tests boot it.
 $(call debian_kernel,$(BUILD)/test/linux/6.12/vmlinuz,guest-6.12,6.12-cloud-amd64)

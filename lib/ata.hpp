@@ -11,20 +11,23 @@ inline constexpr u32 data_block_size = 512;
 
 /// Clause 7. "Ext" commands have 48-bit addresses, and the others 28.
 namespace commands {
-inline constexpr u8 manage_data_set = 0x06, read = 0x20, read_ext = 0x24, read_dma_ext = 0x25,
-                    read_multiple_ext = 0x29, read_log_ext = 0x2f, write = 0x30, write_ext = 0x34,
-                    write_dma_ext = 0x35, write_multiple_ext = 0x39, write_dma_fua_ext = 0x3d,
-                    verify = 0x40, verify_ext = 0x42, read_log_dma_ext = 0x47, read_queued = 0x60,
-                    write_queued = 0x61, read_multiple = 0xc4, write_multiple = 0xc5,
-                    set_multiple = 0xc6, read_dma = 0xc8, write_dma = 0xca, standby_now = 0xe0,
-                    idle_now = 0xe1, standby = 0xe2, idle = 0xe3, check_power = 0xe5, flush = 0xe7,
-                    flush_ext = 0xea, identify = 0xec, set_features = 0xef;
+inline constexpr u8 manage_data_set = 0x06, device_reset = 0x08, read = 0x20, read_ext = 0x24,
+                    read_dma_ext = 0x25, read_multiple_ext = 0x29, read_log_ext = 0x2f,
+                    write = 0x30, write_ext = 0x34, write_dma_ext = 0x35, write_multiple_ext = 0x39,
+                    write_dma_fua_ext = 0x3d, verify = 0x40, verify_ext = 0x42,
+                    read_log_dma_ext = 0x47, read_queued = 0x60, write_queued = 0x61,
+                    read_multiple = 0xc4, write_multiple = 0xc5, set_multiple = 0xc6,
+                    read_dma = 0xc8, write_dma = 0xca, write_multiple_fua_ext = 0xce,
+                    standby_now = 0xe0, idle_now = 0xe1, standby = 0xe2, idle = 0xe3,
+                    check_power = 0xe5, sleep = 0xe6, flush = 0xe7, flush_ext = 0xea,
+                    identify = 0xec, set_features = 0xef;
 }
 
 /// What `commands::set_features` does, in the features field.
 namespace features {
 inline constexpr u8 enable_write_cache = 0x02, transfer_mode = 0x03, spin_up = 0x07,
-                    disable_write_cache = 0x82;
+                    disable_look_ahead = 0x55, keep_settings = 0x66, disable_write_cache = 0x82,
+                    enable_look_ahead = 0xaa;
 inline constexpr u8 ultra_dma = 0x40;  ///< Plus its number: a transfer mode, in the count field.
 }  // namespace features
 
@@ -175,11 +178,12 @@ struct Identity {
     static constexpr u8 has_checksum = 0xa5;
 
     static constexpr Flag is_not_ata{0, 15}, has_dma{49, 8}, has_lba{49, 9},
-        has_ultra_dma_modes{53, 2}, trims_to_zeroes{69, 5}, trims_predictably{69, 14},
-        has_queue{76, 8}, has_power_management{82, 3}, has_write_cache{82, 5}, has_lba48{83, 10},
-        has_flush{83, 12}, has_flush_ext{83, 13}, has_logs{84, 5}, has_fua{84, 6},
-        uses_write_cache{85, 5}, uses_lba48{86, 10}, has_world_wide_name{87, 8},
-        has_long_sectors{106, 12}, is_locked{128, 2}, has_trim{169, 0};
+        has_flow_control{49, 11}, has_pio_modes{53, 1}, has_ultra_dma_modes{53, 2},
+        trims_to_zeroes{69, 5}, trims_predictably{69, 14}, has_queue{76, 8},
+        has_power_management{82, 3}, has_write_cache{82, 5}, has_lba48{83, 10}, has_flush{83, 12},
+        has_flush_ext{83, 13}, has_logs{84, 5}, has_fua{84, 6}, uses_write_cache{85, 5},
+        uses_lba48{86, 10}, has_world_wide_name{87, 8}, has_long_sectors{106, 12},
+        is_locked{128, 2}, has_trim{169, 0};
 
     u16 words[256];
 

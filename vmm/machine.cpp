@@ -1,6 +1,8 @@
 #include "vmm/machine.hpp"
 
 #include "lib/log.hpp"
+#include "vmm/ahci/controller.hpp"
+#include "vmm/virtio/disk.hpp"
 #include <new>
 
 namespace cairn::vmm {
@@ -38,19 +40,28 @@ Machine::Machine(const GuestStart& start, const GuestControl& control, ConsoleCh
 }
 
 bool Machine::attach_disks(std::span<const GuestDisk> grants) {
-    using Presence = Drive::Presence;
-    bool has_all = true;
-    for (unsigned number = 0; number < grants.size(); ++number) {
-        const GuestDisk& grant = grants[number];
-        auto* disk = new (grant.storage.bytes().data()) virtio::Disk(memory, grant, number);
-        Presence presence;
-        while ((presence = disk->connect()) == Presence::awaited)
-            host::wait(0, never);
-        if (presence == Presence::present) {
+    ahci::Controller* controller = nullptr;
+    for (const GuestDisk& grant : grants) {
+        unsigned number = disk_count_++;
+        if (grant.bus == DiskBus::ahci) {
+            if (!controller)
+                controller = &ahci::Controller::create_beside_port(grant);
+            disks_[number] = &controller->add_port(memory, grant, number);
+        } else {
+            auto* disk = new (grant.storage.bytes().data()) virtio::Disk(memory, grant, number);
             chipset.pci().attach(platform::slot::disks + number, *disk);
-            disks_[disk_count_++] = disk;
+            disks_[number] = disk;
         }
-        has_all &= presence == Presence::present;
+    }
+    if (controller)
+        chipset.pci().attach(platform::slot::ahci, *controller);
+
+    bool has_all = true;
+    for (Drive* drive : drives()) {
+        Drive::Presence presence;
+        while ((presence = drive->connect()) == Drive::Presence::awaited)
+            host::wait(0, never);
+        has_all &= presence == Drive::Presence::present;
     }
     return has_all;
 }

@@ -4,10 +4,11 @@
 #include "vmm/assigned/function.hpp"
 #include "vmm/backend/device.hpp"
 #include "vmm/cpu/paravirtual_clock.hpp"
+#include "vmm/disk/drive.hpp"
+#include "vmm/host.hpp"
 #include "vmm/lock.hpp"
 #include "vmm/serial_link.hpp"
 #include "vmm/trust/device.hpp"
-#include "vmm/virtio/disk.hpp"
 #include "vmm/virtio/entropy.hpp"
 #include "vmm/virtio/nic.hpp"
 
@@ -24,8 +25,8 @@ public:
     /// There is a channel for each serial port. All three arguments outlive the machine.
     Machine(const GuestStart& start, const GuestControl& control, ConsoleChannel* channels);
 
-    /// Waits until blksvc has told of each disk, and attaches them. Returns false if any is
-    /// missing.
+    /// Attaches the disks, and waits until blksvc has told of each. Returns false if any is
+    /// missing, and the guest must then not run.
     [[nodiscard]] bool attach_disks(std::span<const GuestDisk> grants);
 
     /// In the order of the guest's disks.

@@ -1,44 +1,19 @@
 // A hostile driver against virtio-blk and virtio-rng, with a blksvc that fails, dies and lies, or
 // against virtio-net, with such a netsvc. Each request and frame that reaches a service is checked.
-#include "test/fuzz/fuzz.hpp"
+#include "test/fuzz/device_script.hpp"
 #include "test/host/virtio/nic_rig.hpp"
 
 namespace cairn::fuzz {
 namespace {
 
-using namespace vmm::test;
-
-constexpr u64 ram_size = 128 * KiB, disk_size = 64 * KiB;
-
-class Script {
+class Script : protected DeviceScript {
 protected:
-    explicit Script(FuzzedDataProvider& input) : input_(input) {}
-
-    u64 below(u64 limit) { return input_.ConsumeIntegralInRange<u64>(0, limit - 1); }
-    u64 anything() { return input_.ConsumeIntegral<u64>(); }
-    u64 mostly(u64 usual) { return below(32) == 31 ? anything() >> below(64) : usual; }
-
-    u64 buffer() {
-        u64 offset = below(4) == 3 ? below(32 * KiB) : 512 * below(64);
-        return mostly((below(2) ? 4 * GiB : 32 * KiB) + offset);
-    }
+    using DeviceScript::DeviceScript;
 
     void touch_registers(Driver& driver) {
         const u64 areas[] = {driver.common,         driver.causes,     driver.configuration,
                              driver.notify_address, driver.msix_table, driver.msix_pending};
-        GuestPhysical address{input_.PickValueInArray(areas) + below(72)};
-        unsigned size = 1 << below(4);
-        if (below(2))
-            driver.rig.chipset.write_memory(0, address, size,
-                                            bits(mostly(below(256)), 8 * size - 1, 0));
-        else
-            driver.rig.chipset.read_memory(0, address, size);
-    }
-
-    void touch_configuration(Driver& driver) {
-        unsigned size = 1 << below(3), offset = unsigned(align_down(below(256), size));
-        driver.rig.write_configuration(driver.slot, offset, u32(mostly(below(256))), size);
-        driver.rig.read_configuration(driver.slot, offset, size);
+        touch_register(driver.rig, {input_.PickValueInArray(areas) + below(72)});
     }
 
     /// Undoes what may have been done to the BARs.
@@ -48,13 +23,12 @@ protected:
         rig.write_configuration(slot, 0x18, 0xd000'1000);
         rig.write_configuration(Rig::entropy_slot, 4, 0, 2);
     }
-
-    FuzzedDataProvider& input_;
 };
 
 class DiskScript : Script {
 public:
-    explicit DiskScript(FuzzedDataProvider& input) : Script(input), rig_(setup()) {
+    explicit DiskScript(FuzzedDataProvider& input)
+        : Script(input), rig_(disk_setup(DiskBus::virtio)) {
         driver_.start(below(2) ? Driver::event_index : 0);
     }
 
@@ -65,14 +39,6 @@ public:
     }
 
 private:
-    Setup setup() {
-        u32 block_size = below(4) == 3 ? 4096 : 512;
-        return {below(2) == 1,
-                {disk_size, block_size, below(8) == 7, page_size << below(4), 8 * KiB, 4 * KiB},
-                8 * KiB << below(4),
-                ram_size};
-    }
-
     /// One that is sound but for a field here and there.
     void request() {
         constexpr u32 types[] = {0, 0, 0, 1, 1, 1, 4, 8, 11, 13};
@@ -96,35 +62,22 @@ private:
         driver_.offer(u16(mostly(head)));
     }
 
-    /// Its next life makes up for the answers that this one has spoilt.
-    void lie() {
-        block::Completions::Producer producer(rig_.channel->completions);
-        producer.push({rig_.channel->epoch, u32(mostly(below(8))), block::Status(below(8))});
-        (void)producer.publish();
-        rig_.channel->completions.produced.index += u32(mostly(0));
-        rig_.channel->units[0].max_transfer = anything();
-        rig_.disk->answer_signal();
-        rig_.start_server();
-    }
-
     void step() {
         switch (below(24)) {
         case 0: return touch_registers(driver_);
-        case 1: return touch_configuration(driver_);
+        case 1: return touch_configuration(rig_, driver_.slot);
         case 2: return rig_.poke(driver_.descriptors + 2 * below(3 * KiB), u16(below(bit(16))));
         case 3: return rig_.start_server(below(2));
-        case 4: return lie();
+        case 4: return lie(rig_);
         case 5:
         case 6: return driver_.start(below(2) ? bit(below(33)) : 0, u16(128 >> below(2)));
         case 7: return rig_.disk->set_quiesced(below(4) == 3);
         case 8: return rig_.run();
         case 9:
         case 10:
-        case 11:
-            if (size_t count = rig_.fetch())
-                rig_.answer(below(count), block::Status(below(8) == 7 ? below(8) : 0));
-            return rig_.deliver();
+        case 11: return answer_one(rig_);
         case 12: return request();
+        case 13: return transfer(rig_);
         default: request(); driver_.notify();
         }
     }
@@ -141,6 +94,7 @@ private:
         Data before = rig_.ram;
         rig_.run();
         require(rig_.ram == before, "nothing lands after a reset");
+        require(rig_.drive->outcome().has_value(), "the BIOS's transfer ends");
 
         driver.start();
         rig_.image[page_size] = 0x5a;

@@ -54,7 +54,9 @@ protected:
     };
 
     JobRunner(GuestMemory& memory, const GuestDisk& grant, unsigned number)
-        : Drive(memory, grant, number), state_(grant.window.size) {}
+        : Drive(memory, grant, number), state_(grant.window.size) {
+        state_.jobs[bios_job].clear();
+    }
     ~JobRunner() = default;
 
     Record& record(u8 number) { return state_.jobs[number]; }
@@ -77,13 +79,13 @@ protected:
         host::wake(0);
     }
 
-    /// Forgets the controller's jobs, and copies nothing more for them. Until the drive is idle,
-    /// their parts may yet reach the disk, and those of a direct disk the guest's RAM.
+    /// Forgets the controller's jobs, and copies nothing more for them. Their parts become strays.
     [[gnu::cold, gnu::noinline]] void drop_jobs() {
         for (Part& part : state_.parts) {
             if (part.job != bios_job)
                 part.job = no_job;
         }
+        state_.strays = u8(client_.unanswered() - state_.jobs[bios_job].parts);
         if (state_.sending != bios_job)
             state_.sending = no_job;
         Stack waiting = std::exchange(state_.waiting, {});
@@ -92,6 +94,10 @@ protected:
                 state_.waiting.push(bios_job);
         }
     }
+
+    /// Strays may yet reach the disk, and those of a direct disk the guest's RAM. The controller
+    /// gives no job while there are any.
+    bool has_strays() const { return state_.strays != 0; }
 
 private:
     friend class block::Client;
@@ -111,7 +117,8 @@ private:
 
     struct State {
         WindowSlots slots;
-        u8 sending = no_job;            ///< It has parts left to send.
+        u8 sending = no_job;  ///< It has parts left to send.
+        u8 strays = 0;
         Stack waiting;                  ///< These go before the controller's next.
         Part parts[block::depth] = {};  ///< By tag.
         Record jobs[job_count + 1];
@@ -128,7 +135,11 @@ private:
                 if (!send_part(state_.sending))
                     return;
             }
-            u8 next = state_.waiting.count == 0 ? controller().next_job() : state_.waiting.pop();
+            u8 next = no_job;
+            if (state_.waiting.count == 0) [[likely]]
+                next = controller().next_job();
+            else if (!has_strays())
+                next = state_.waiting.pop();
             if (next == no_job)
                 return;
             state_.sending = next;
@@ -202,6 +213,11 @@ private:
         return cursor;
     }
 
+    void end_stray(const Part& part) {
+        state_.slots.release(part.room);
+        --state_.strays;
+    }
+
     void on_epoch() {}
 
     /// The server that died could write to the request and to the window, so both are filled anew.
@@ -209,7 +225,7 @@ private:
     bool on_replay(u32 tag) {
         Part& part = state_.parts[tag];
         if (part.job == no_job)
-            state_.slots.release(part.room);
+            end_stray(part);
         else
             fill(client_.request(tag), part);
         return part.job != no_job;
@@ -219,7 +235,7 @@ private:
         Part& part = state_.parts[tag];
         u8 number = part.job;
         if (number == no_job) [[unlikely]]
-            return state_.slots.release(part.room);
+            return end_stray(part);
         Record& job = state_.jobs[number];
         if (status != block::Status::ok) [[unlikely]] {
             complain("blksvc has failed {} bytes at offset {:#x} (operation {}, status {})",

@@ -1,7 +1,4 @@
-#include "test/host/virtio/rig.hpp"
-
-#include <doctest/doctest.h>
-#include <random>
+#include "test/host/virtio/disk_checks.hpp"
 
 namespace cairn::vmm::test {
 namespace {
@@ -23,26 +20,8 @@ struct Range {
     u32 sectors, flags;
 };
 
-bool same(Bytes left, Bytes right) {
-    return left.size() == right.size() && std::memcmp(left.data(), right.data(), left.size()) == 0;
-}
-
-Data noise(u64 size, u64 seed) {
-    std::mt19937_64 random(seed);
-    Data data(size);
-    for (u64 offset = 0; offset < size; offset += 8) {
-        u64 word = random();
-        std::memcpy(&data[offset], &word, std::min<u64>(8, size - offset));
-    }
-    return data;
-}
-
-struct Bench : Rig {
-    explicit Bench(const Setup& wanted = {}) : Rig(wanted) {
-        static const Data contents = noise(Setup{}.unit.size, 0);
-        image = contents;
-        driver.start();
-    }
+struct Bench : DiskRig {
+    explicit Bench(const Setup& wanted = {}) : DiskRig(wanted) { driver.start(); }
 
     /// Request N has a page with its header, its status and its indirect table.
     static u64 page_of(u16 number) { return 0x10000 + number * page_size; }
@@ -79,11 +58,6 @@ struct Bench : Rig {
         return perform(type, 0, {{low, 16}});
     }
 
-    void fill(u64 address, Bytes bytes) {
-        std::memcpy(at(address, bytes.size()).data(), bytes.data(), bytes.size());
-    }
-
-    Bytes sectors(u64 first, u64 size) { return Bytes(image).subspan(first * 512, size); }
     u64 configuration(u64 offset, unsigned size = 4) {
         return chipset.read_memory(0, {driver.configuration + offset}, size);
     }
@@ -91,15 +65,6 @@ struct Bench : Rig {
     Driver driver{*this, disk_slot};
     u32 written = 0;
 };
-
-Setup either_mode() {
-    Setup setup;
-    SUBCASE("bounce") {}
-    SUBCASE("direct") {
-        setup.is_direct = true;
-    }
-    return setup;
-}
 
 }  // namespace
 
@@ -403,6 +368,46 @@ TEST_CASE_FIXTURE(Bench, "a quiesced disk finishes what it has begun, and no mor
     disk->set_quiesced(false);
     run();
     CHECK(outcome(1) == ok);
+}
+
+TEST_CASE("the BIOS reads and writes whatever state the controller is in") {
+    Bench bench(either_mode());
+    bench.write_configuration(Rig::disk_slot, 4, 0, 2);
+    bench.fill(low + 1, noise(4096, 3));
+    REQUIRE(bench.drive->begin({Operation::write, 5, 8, {low + 1}}));
+    CHECK(!bench.drive->begin({Operation::read, 0, 1, {high}}));
+    CHECK(!bench.drive->outcome());
+    bench.run();
+    CHECK(bench.drive->outcome() == Status::ok);
+    CHECK(bench.commands.back().operation == Operation::flush);
+    CHECK(same(bench.sectors(5, 4096), bench.at(low + 1, 4096)));
+    for (Drive::Transfer bad : {Drive::Transfer{Operation::read, 4095, 2, {low}},
+                                {Operation::read, bit(63), 1, {low}},
+                                {Operation::read, 0, 1, {2 * MiB - 1}}}) {
+        REQUIRE(bench.drive->begin(bad));
+        CHECK(bench.drive->outcome() == Status::invalid);
+    }
+    CHECK(bench.commands.size() == 2);
+}
+
+TEST_CASE("a transfer of the BIOS outlives a reset, and follows the requests that this drops") {
+    Bench bench({.window_size = 32 * KiB});
+    bench.send(out, 0, {{low, 64 * KiB}});
+    REQUIRE(bench.drive->begin({Operation::read, 0, 200, {high}}));
+    bench.driver.write(common::status, 1, 0);
+    for (size_t left = 4; left != 0; --left) {
+        CHECK(bench.fetch() == left);
+        bench.answer();
+        bench.deliver();
+    }
+    CHECK(bench.fetch() == 4);
+    bench.driver.write(common::status, 1, 0);
+    bench.start_server();
+    bench.run();
+    CHECK(bench.drive->outcome() == Status::ok);
+    CHECK(same(bench.at(high, 100 * KiB), bench.sectors(0, 100 * KiB)));
+    bench.driver.start();
+    CHECK(bench.perform(in, 0, {{low, 64 * KiB, writable}}) == ok);
 }
 
 TEST_CASE_FIXTURE(Bench, "answers that blksvc repeats or makes up change nothing") {

@@ -32,10 +32,19 @@ Rig::Rig(const Setup& wanted)
                     .life = 1,
                     .is_direct = setup.is_direct,
                     .serial = "web-root"};
-    disk = std::make_unique<virtio::Disk>(memory, grant, 0);
-    require(disk->connect() == virtio::Disk::Presence::awaited, "a disk waits for blksvc");
+    if (setup.bus == DiskBus::ahci) {
+        port_storage.assign(GuestDisk::storage_size, 0x77);
+        grant.storage = region_of(port_storage);
+        controller = &ahci::Controller::create_beside_port(grant);
+        drive = &controller->add_port(memory, grant, 0);
+        chipset.pci().attach(ahci_slot, *controller);
+    } else {
+        disk = std::make_unique<virtio::Disk>(memory, grant, 0);
+        drive = disk.get();
+    }
+    require(drive->connect() == Drive::Presence::awaited, "a disk waits for blksvc");
     start_server();
-    if (disk->connect() == virtio::Disk::Presence::present)
+    if (drive->connect() == Drive::Presence::present && disk)
         chipset.pci().attach(disk_slot, *disk);
     chipset.pci().attach(entropy_slot, entropy);
 }
@@ -134,7 +143,7 @@ void Rig::answer(size_t index, block::Status status) {
 
 void Rig::deliver() {
     if (std::exchange(is_signalled, false))
-        disk->answer_signal();
+        drive->answer_signal();
 }
 
 void Rig::run() {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/block_server.hpp"
+#include "vmm/ahci/controller.hpp"
 #include "vmm/devices/chipset.hpp"
 #include "vmm/virtio/disk.hpp"
 #include "vmm/virtio/entropy.hpp"
@@ -21,10 +22,11 @@ struct Setup {
     block::Unit unit{2 * MiB, 512, 0, 4 * MiB, 64 * KiB, 64 * KiB};
     u64 window_size = 1 * MiB;
     u64 ram_size = 4 * MiB;  ///< The second half of it lies at 4 GiB.
+    DiskBus bus = DiskBus::virtio;
 };
 
 struct Rig {
-    static constexpr unsigned entropy_slot = 1, disk_slot = 2;
+    static constexpr unsigned entropy_slot = 1, disk_slot = 2, ahci_slot = 19;
     static inline Rig* current;
 
     explicit Rig(const Setup& wanted = {});
@@ -80,6 +82,9 @@ struct Rig {
     std::vector<Held> held;
     std::vector<block::Command> commands;  ///< All that were fetched.
     std::unique_ptr<virtio::Disk> disk;
+    Data port_storage;
+    ahci::Controller* controller = nullptr;  ///< In place of `disk`.
+    Drive* drive;
     virtio::Entropy entropy{memory};
 
     u64 now = 0;
