@@ -58,7 +58,12 @@ Result<Furnishings> furnish_vmm(const Memory& memory, Process& vmm, const Module
         return Error::bad_argument;
     start.command_line_size = u32(command_line->size());
 
-    start.kernel = TRY(map_file(vmm, kernel_window, memory.module(module.kernel)));
+    if (module.kernel) {
+        start.kernel = TRY(map_file(vmm, kernel_window, memory.module(module.kernel)));
+    } else {
+        start.bios_storage = {kernel_window, GuestStart::bios_storage_size};
+        TRY(vmm.map_private(kernel_window, start.bios_storage.size, read_write));
+    }
     if (module.initrd)
         start.initrd = TRY(map_file(vmm, initrd_window, memory.module(module.initrd)));
     start.ram = {guest_ram_address, module.memory};

@@ -66,6 +66,11 @@ bool Machine::attach_disks(std::span<const GuestDisk> grants) {
     return has_all;
 }
 
+void Machine::attach_bios(Region storage) {
+    bios_ = new (storage.bytes().data())
+        bios::Bios(memory, chipset, com1_, drives(), equipment, origin.tsc_hz);
+}
+
 void Machine::attach_nics(std::span<const GuestNic> grants) {
     for (const GuestNic& grant : grants) {
         auto* nic = new (grant.storage.bytes().data())
@@ -183,7 +188,7 @@ void Machine::flush() {
 
 /// COM2 is not waited for: the console may be busy with a command that waits for this very end.
 void Machine::end_if_due() {
-    if (ending_ && chipset.serial_output(Com::first).empty())
+    if (ending_ && !com1_.has_source() && chipset.serial_output(Com::first).empty())
         host::end(*ending_);
 }
 

@@ -3,6 +3,7 @@
 
 #include "vmm/assigned/function.hpp"
 #include "vmm/backend/device.hpp"
+#include "vmm/bios/bios.hpp"
 #include "vmm/cpu/paravirtual_clock.hpp"
 #include "vmm/disk/drive.hpp"
 #include "vmm/host.hpp"
@@ -31,6 +32,10 @@ public:
 
     /// In the order of the guest's disks.
     std::span<Drive* const> drives() const { return {disks_, disk_count_}; }
+
+    /// For a guest without a kernel, once its disks are attached.
+    void attach_bios(Region storage);
+    bios::Bios* bios() const { return bios_; }
 
     void attach_nics(std::span<const GuestNic> grants);
     void attach_trust(const GuestStart& start);
@@ -138,6 +143,7 @@ private:
     virtio::Nic* nics_[max_guest_nics] = {};
     assigned::Function* functions_[max_guest_functions] = {};
     trust::Device* trust_ = nullptr;
+    bios::Bios* bios_ = nullptr;
     Backend* backend_ = nullptr;
     virtio::Entropy entropy_{memory};
 };

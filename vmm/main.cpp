@@ -1,5 +1,6 @@
 // The VMM's first thread: it loads the guest, wires up its vCPUs and hands them their time.
 #include "vmm/acpi/tables.hpp"
+#include "vmm/bios/rom.hpp"
 #include "vmm/cpu/virtual_cpu.hpp"
 #include "vmm/loaders/loader.hpp"
 #include "vmm/objects.hpp"
@@ -70,6 +71,9 @@ void load(const GuestStart& start, Machine& machine, CpuState& entry) {
     if (!write_acpi_tables(tables, platform::acpi_tables, machine.equipment) ||
         !machine.memory.write_bytes(platform::acpi_tables, tables))
         panic("the ACPI tables do not fit");
+    bios::install_rom(machine.memory, start.name.view());
+    if (start.bios_storage.size != 0)
+        return bios::Bios::first_entry.apply(entry);
 
     BootFiles files{
         start.kernel.bytes(), start.initrd.bytes(), {start.command_line, start.command_line_size}};
@@ -84,6 +88,8 @@ Result<void> launch(const GuestStart& start) {
     load(start, machine, state_of({0}));
     if (!machine.attach_disks({start.disks, start.disk_count}))
         finish(Ending::refused);
+    if (start.bios_storage.size != 0)
+        machine.attach_bios(start.bios_storage);
     machine.attach_nics({start.nics, start.nic_count});
     if (!machine.attach_functions({start.functions, start.function_count}))
         finish(Ending::refused);

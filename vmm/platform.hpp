@@ -64,6 +64,7 @@ inline constexpr u16 pit = 0x40;
 inline constexpr u16 system_control = 0x61;
 inline constexpr u16 keyboard_command = 0x64;  ///< Only resets: there is no keyboard controller.
 inline constexpr u16 rtc = 0x70;
+inline constexpr u16 fast_a20 = 0x92;  ///< Also only resets: A20 is always on.
 inline constexpr u16 secondary_pic = 0xa0;
 inline constexpr u16 com2 = 0x2f8;
 inline constexpr u16 com1 = 0x3f8;

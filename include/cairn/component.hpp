@@ -201,6 +201,8 @@ struct GuestBackend {
 };
 
 struct GuestStart {
+    static constexpr u64 bios_storage_size = 8 * KiB;
+
     Name name;
     u64 tsc_hz;
     VcpuFeatures vcpu;
@@ -223,6 +225,7 @@ struct GuestStart {
     u32 function_count;
     GuestFunction functions[max_guest_functions];
     GuestBackend backend;
+    Region bios_storage;  ///< The VMM's alone. Only a guest that boots from a disk has any.
 };
 
 /// What a VMM and root both write. It starts as zeroes, and ends after the last vCPU's counters.
@@ -260,7 +263,7 @@ struct ConsoleStart {
     constexpr u64 lasting_size() const { return page_size + client_count * (32 * KiB); }
 };
 
-static_assert(sizeof(GuestStart) == 11072 && sizeof(SerialStart) == 8 &&
+static_assert(sizeof(GuestStart) == 11088 && sizeof(SerialStart) == 8 &&
               sizeof(ConsoleStart) == 3200 &&
               sizeof(GuestControl) == GuestControl::size_for(max_vcpus));
 static_assert(channel_address + ConsoleStart::max_clients * sizeof(ConsoleChannel) <= thread_area);

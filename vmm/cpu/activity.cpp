@@ -1,6 +1,7 @@
 // How a vCPU starts, sleeps and stops.
 #include "vmm/cpu/virtual_cpu.hpp"
 
+#include "vmm/cpu/real_mode.hpp"
 #include "vmm/loaders/loader.hpp"
 
 namespace cairn::vmm {
@@ -37,23 +38,13 @@ void VirtualCpu::start() {
         nmi_pending_ = true;
 }
 
-/// The state after an INIT and a startup (SDM 3A, table 10-1), with caches on as firmware leaves
-/// them. The FPU and the MSRs stay, but for those that make the VMM write to the guest's memory.
+/// The state after an INIT and a startup. The FPU and the MSRs stay, but for those that make the
+/// VMM write to the guest's memory.
 void VirtualCpu::reset(u8 start_page) {
-    constexpr u16 code = 0x9b, data = 0x93, local_table = 0x82, busy_task = 0x8b;
-    constexpr u32 limit = 0xffff;
     CpuState& state = state_.overwrite(entry_state | State::cr2 | State::debug);
-    std::ranges::fill(state.gpr, 0);
+    enter_real_mode(state, start_page << 8, 0);
     state.gpr[rdx] = cpuid_.lookup(1, 0, {}).eax;
-    state.rip = 0;
-    state.rflags = rflags::always_one;
-    state.cr0 = cr0::et;
-    state.cr2 = state.cr3 = state.cr4 = state.efer = state.privilege = 0;
-    std::ranges::fill(state.segment, Segment{0, data, limit, 0});
-    state.segment[cs] = {u16(start_page << 8), code, limit, start_page * page_size};
-    state.ldtr = {0, local_table, limit, 0};
-    state.tr = {0, busy_task, limit, 0};
-    state.gdtr = state.idtr = {0, 0, limit, 0};
+    state.cr2 = 0;
     state.debug = {.dr6 = 0xffff'0ff0, .dr7 = 0x400};
 
     clear_events();

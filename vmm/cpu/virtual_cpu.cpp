@@ -116,6 +116,8 @@ void VirtualCpu::on_instruction() {
         suffer(instruction.error());
     else if (instruction->operation == Operation::other)
         raise(exception::invalid_opcode);
+    else if (instruction->operation == Operation::wbinvd && call_bios(instruction->length))
+        return;
     else if (execute(*instruction))
         state_.complete(instruction->length);
     else

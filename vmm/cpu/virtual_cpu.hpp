@@ -34,7 +34,7 @@ constexpr State descriptor(Exit exit, bool tells_length) {
 }
 
 /// Used by the vCPU's handler thread alone.
-class VirtualCpu final : Bus {
+class VirtualCpu final : Bus, bios::Caller {
 public:
     /// `state` is in the handler's message page. For the first exit of vCPU 0 it holds the
     /// `entry_state` that the guest starts with.
@@ -121,6 +121,10 @@ private:
     void write_tsc(u64 value);
     u64 tsc_lead() const { return machine_.clock.tsc_lead(number_); }
     u64 tsc_offset() const { return tsc_lead() - machine_.origin.host_tsc; }
+
+    // The BIOS, in bios_calls.cpp.
+    bool call_bios(u64 length);
+    void rest(u64 deadline) override;
 
     // Interrupts and time, in interrupts.cpp.
     void on_recall();

@@ -118,6 +118,7 @@ void Chipset::write_wide(u16 port, unsigned size, u32 value) {
     case ports::pit + 2: return state_.pit.read(port - ports::pit, clock_.ticks(Pit::hz));
     case ports::system_control: return state_.pit.read_system_control(clock_.ticks(Pit::hz));
     case ports::keyboard_command: return power::keyboard_status;
+    case ports::fast_a20: return power::a20_enabled;
     case ports::rtc + 1: return read_rtc();
     case ports::elcr:
     case ports::elcr + 1: return state_.pic.read_elcr(Pic::Chip(port - ports::elcr));
@@ -142,6 +143,7 @@ void Chipset::write_wide(u16 port, unsigned size, u32 value) {
     case ports::keyboard_command:
         state_.power.write_keyboard_command(value);
         return announce_power_request();
+    case ports::fast_a20: state_.power.write_fast_a20(value); return announce_power_request();
     case ports::rtc: return state_.rtc.select(value);
     case ports::rtc + 1: return write_rtc(value);
     case ports::elcr:

@@ -27,6 +27,9 @@ public:
         return byte;
     }
 
+    /// `index` is below size().
+    u8 operator[](u32 index) const { return bytes_[(first_ + index) % capacity]; }
+
     /// The oldest bytes, as far as they are contiguous.
     Bytes front() const { return {bytes_ + first_, std::min(size_, capacity - first_)}; }
 

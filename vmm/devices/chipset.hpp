@@ -102,6 +102,15 @@ public:
     size_t receive_serial(Com port, Bytes bytes);
     size_t serial_input_room(Com port) const { return uart(port).input_room(); }
 
+    /// The BIOS's way to that input.
+    size_t peek_serial_input(Com port, std::span<u8> buffer) const {
+        return uart(port).peek_input(buffer);
+    }
+    void consume_serial_input(Com port, size_t count) {
+        uart(port).consume_input(count);
+        serve_uart(port);
+    }
+
     /// The oldest output; more may follow once it is consumed. CPU 0 is marked as changed when
     /// output begins.
     Bytes serial_output(Com port) const { return uart(port).output(); }

@@ -46,6 +46,11 @@ void Power::write_keyboard_command(u8 value) {
         request_ = PowerRequest::reset;
 }
 
+void Power::write_fast_a20(u8 value) {
+    if (value & fast_reset)
+        request_ = PowerRequest::reset;
+}
+
 void Power::advance(const Clock& clock) {
     if (clock.now() < carry_at_)
         return;

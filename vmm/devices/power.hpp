@@ -24,6 +24,7 @@ public:
     u8 read_reset_control() const { return reset_control_; }
     void write_reset_control(u8 value);
     void write_keyboard_command(u8 value);
+    void write_fast_a20(u8 value);
 
     void press_button() { status_ |= power::event::power_button; }
     void advance(const Clock& clock);

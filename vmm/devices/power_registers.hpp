@@ -25,6 +25,9 @@ inline constexpr u8 soft_off = 5;  ///< The sleep type that the DSDT gives for S
 /// In the reset control register (ICH9 datasheet, section 13.7.5).
 inline constexpr u8 system_reset = 0x02, reset_cpu = 0x04, full_reset = 0x08;
 
+/// In port 0x92 (ICH9 datasheet, section 13.7.3).
+inline constexpr u8 fast_reset = 0x01, a20_enabled = 0x02;
+
 /// An 8042's commands from 0xf0 up pulse the outputs whose bits are clear. Bit 0 is reset.
 constexpr bool pulses_reset(u8 keyboard_command) {
     return (keyboard_command & 0xf1) == 0xf0;

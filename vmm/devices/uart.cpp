@@ -45,6 +45,19 @@ size_t Uart::receive(Bytes bytes) {
     return count;
 }
 
+size_t Uart::peek_input(std::span<u8> buffer) const {
+    size_t count = std::min<size_t>(buffer.size(), input_.size());
+    for (u32 index = 0; index < count; ++index)
+        buffer[index] = input_[index];
+    return count;
+}
+
+void Uart::consume_input(size_t count) {
+    input_.drop(u32(std::min<size_t>(count, input_.size())));
+    news_ |= News::queues;
+    reconsider(ier::received);
+}
+
 void Uart::consume_output(size_t count) {
     output_.drop(u32(std::min<size_t>(count, output_.size())));
     reconsider(ier::transmitter_empty);

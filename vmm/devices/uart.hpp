@@ -17,7 +17,7 @@ public:
     struct News {
         static constexpr u8 interrupt = 1 << 0;  ///< interrupt() may have changed.
         static constexpr u8 new_edge = 1 << 1;   ///< It fell, even if it has risen again.
-        static constexpr u8 queues = 1 << 2;     ///< Output began or filled up, or input ran dry.
+        static constexpr u8 queues = 1 << 2;     ///< Output began or filled up, or input was taken.
     };
 
     u8 read(unsigned offset);
@@ -26,6 +26,10 @@ public:
     /// Takes as many of `bytes` as there is room for, and returns how many.
     size_t receive(Bytes bytes);
     size_t input_room() const { return input_.room(); }
+
+    /// For firmware, which takes input without the registers. Copies what fits, and says how much.
+    size_t peek_input(std::span<u8> buffer) const;
+    void consume_input(size_t count);
 
     Bytes output() const { return output_.front(); }
     void consume_output(size_t count);
