@@ -52,7 +52,7 @@ Text<160> name_of(const Identity& identity) {
                      text_at(identity, Identity::serial, Identity::serial_words));
 }
 
-Result<Disk, const char*> Disk::from(const Identity& identity) {
+Result<Disk, const char*> Disk::from(const Identity& identity, const Controller& controller) {
     auto vouches_for = [&](Identity::Flag flag) {
         return identity.is_valid(flag.word) && identity.has(flag);
     };
@@ -77,8 +77,9 @@ Result<Disk, const char*> Disk::from(const Identity& identity) {
     auto offers = [&](Identity::Flag flag) {
         return disk.has_lba48_ && identity.words[flag.word] != 0xffff && identity.has(flag);
     };
-    if (offers(Identity::has_queue))
-        disk.queue_depth_ = identity.words[Identity::last_tag] % max_slots + 1;
+    if (offers(Identity::has_queue) && controller.has(Capabilities::queueing))
+        disk.queue_depth_ =
+            std::min(identity.words[Identity::last_tag] % max_slots + 1, controller.slots());
     if (disk.has_lba48_ && vouches_for(Identity::has_flush_ext))
         disk.flush_ = ata::commands::flush_ext;
     else if (vouches_for(Identity::has_flush) || identity.has(Identity::uses_write_cache))
@@ -88,6 +89,7 @@ Result<Disk, const char*> Disk::from(const Identity& identity) {
     disk.unit_ = {
         .size = sectors * sector_size,
         .block_size = u32(sector_size),
+        .flags = controller.has(Capabilities::wide_addresses) ? 0 : block::Unit::narrow_addresses,
         .max_transfer = disk.has_lba48_ ? DataRegion::max_size : max_sectors28 * sector_size,
         .max_discard =
             offers(Identity::has_trim) ? ata::ranges_per_block * range_sectors * sector_size : 0,
@@ -121,10 +123,9 @@ Result<u16, Status> Disk::describe(const block::Request& request, CommandMemory&
     u64 left = command.size;
     for (u32 index = 0; index < command.segment_count; ++index) {
         auto [address, size] = request.segments[index];
-        if ((address | size) % 2 || size == 0 || size > left)
+        if ((address | size) % 2 || size == 0 || size > left ||
+            !controller.can_reach(address, size))
             return Status::invalid;
-        if (!controller.can_reach(address, size))
-            return Status::io_error;
         memory.regions[index] = DataRegion::of(address, size);
         left -= size;
     }

@@ -27,10 +27,11 @@ Text<160> name_of(const ata::Identity& identity);
 class Disk {
 public:
     /// The error says why it cannot be served.
-    static Result<Disk, const char*> from(const ata::Identity& identity);
+    static Result<Disk, const char*> from(const ata::Identity& identity,
+                                          const Controller& controller);
 
     const block::Unit& unit() const { return unit_; }
-    u32 queue_depth() const { return queue_depth_; }  ///< 1 if it has no queue.
+    u32 queue_depth() const { return queue_depth_; }  ///< 1 without queueing.
     bool has_cache() const { return flush_ != 0; }
 
     /// Checks a request. Returns its answer if that needs no command, and otherwise how many of

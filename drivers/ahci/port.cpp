@@ -173,7 +173,7 @@ void Port::examine(u64 now) {
     if (auto fis = choose_dma_mode(identity); fis && !std::exchange(has_set_mode_, true))
         return run(Stage::preparing, *fis, now);
 
-    auto found = Disk::from(identity);
+    auto found = Disk::from(identity, controller_);
     if (!found)
         return fail_reset(
             now, Text<max_log_line>("cannot use {}: {}", name_of(identity), found.error()));
@@ -189,10 +189,9 @@ void Port::examine(u64 now) {
 
 void Port::adopt(const Disk& disk, const ata::Identity& identity) {
     disk_ = disk;
-    if (controller_.has(Capabilities::queueing))
-        queue_.set_depth(std::min(disk.queue_depth(), controller_.slots()));
+    queue_.set_depth(disk.queue_depth());
     log("port {}: {}, {} MiB in sectors of {} bytes, {} command(s) at once", number_,
-        name_of(identity), disk.unit().size / MiB, disk.unit().block_size, queue_.depth());
+        name_of(identity), disk.unit().size / MiB, disk.unit().block_size, disk.queue_depth());
 }
 
 void Port::serve() {
@@ -204,13 +203,8 @@ void Port::serve() {
 
 void Port::submit(u8 tag, const block::Request& request) {
     auto regions = disk_->describe(request, controller_.memory().commands[tag], controller_);
-    if (!regions) [[unlikely]] {
-        if (regions.error() == block::Status::io_error && may_complain(controller_.now()))
-            log("port {}: a request fails, since the controller reaches only the first 4 GiB; give "
-                "the disk dma = \"bounce\"",
-                number_);
+    if (!regions) [[unlikely]]
         return shared_.server.complete(tag, regions.error());
-    }
     shared_.jobs[tag] = {
         .command = request.command, .region_count = *regions, .credit = Job::full_credit};
     queue_.add(tag);
@@ -267,8 +261,9 @@ void Port::watch(u64 now) {
 }
 
 void Port::report(Failure failure, u32 events, u64 now) {
-    if (!may_complain(now))
+    if (now < complaints_.ready_at())
         return;
+    complaints_.charge(1, now);
     Text<64> subject("{}", queue_.is_busy() ? "a queued command" : "the idle port");
     if (queue_.is_busy() && !queue_.holds_queued_commands()) {
         const block::Command& command = queue_.first_job().command;
@@ -294,13 +289,6 @@ void Port::fall_back(Failure failure, u64 now) {
         log("port {}: queued commands keep failing; the disk now gets one at a time", number_);
         queue_.set_depth(1);
     }
-}
-
-bool Port::may_complain(u64 now) {
-    if (now < complaints_.ready_at())
-        return false;
-    complaints_.charge(1, now);
-    return true;
 }
 
 // Shutdown.

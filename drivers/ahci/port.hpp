@@ -72,7 +72,6 @@ private:
     void recover(Failure failure, u32 events, u64 now);
     void report(Failure failure, u32 events, u64 now);
     void fall_back(Failure failure, u64 now);
-    bool may_complain(u64 now);
 
     Shared& shared_;
     Controller& controller_;

@@ -33,7 +33,6 @@ public:
     Queue(Shared& shared, const Link& link, CommandList& list)
         : shared_(shared), link_(link), list_(list) {}
 
-    u32 depth() const { return depth_; }
     void set_depth(u32 depth) { depth_ = depth; }  ///< With 1, no command is a queued one.
 
     void add(u8 tag);

@@ -45,6 +45,7 @@ struct alignas(64) Request {
 /// A disk: a namespace of a controller, or the one disk of a VMM's channel.
 struct Unit {
     static constexpr u32 read_only = 1 << 0;
+    static constexpr u32 narrow_addresses = 1 << 1;  ///< Its device reaches only the first 4 GiB.
 
     u64 size;
     u32 block_size;  ///< A power of two, from 512 to 4,096.

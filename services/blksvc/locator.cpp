@@ -46,6 +46,9 @@ Locator::Outcome Locator::search() {
         return Outcome::ambiguous;
     if (matches_[0].partition->defect != gpt::Defect::none)
         return Outcome::defective;
+    u32 flags = controllers_[matches_[0].controller]->unit(matches_[0].partition->unit).flags;
+    if (settings_.is_direct && flags & block::Unit::narrow_addresses)
+        return Outcome::out_of_reach;
     if (!is_bound) {
         control_.binding = binding_for(matches_[0]);
         control_.is_bound = true;
@@ -69,6 +72,10 @@ void Locator::explain(Outcome outcome, std::string_view subject) const {
     case Outcome::defective:
         return log("{}: partition \"{}\" on {} {}; repair the partition table", subject, name,
                    place(matches_[0]), matches_[0].partition->defect);
+    case Outcome::out_of_reach:
+        return log("{}: partition \"{}\" is on {}, which reaches only the first 4 GiB of memory; "
+                   "give the disk dma = \"bounce\"",
+                   subject, name, place(matches_[0]));
     case Outcome::changed:
         return log("{}: partition \"{}\" on {} has changed or gone, so its requests fail; check "
                    "the disk, and reboot the machine",

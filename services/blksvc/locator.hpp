@@ -11,7 +11,15 @@ using Controllers = std::span<std::optional<Controller>>;
 /// from then on no other will do: a guest cannot tell that blksvc or a driver has restarted.
 class Locator {
 public:
-    enum class Outcome : u8 { undecided, found, missing, ambiguous, defective, changed };
+    enum class Outcome : u8 {
+        undecided,
+        found,
+        missing,
+        ambiguous,
+        defective,
+        out_of_reach,
+        changed
+    };
 
     Locator(const BlockStart::Disk& settings, BlockControl::Disk& control, Controllers controllers)
         : settings_(settings), control_(control), controllers_(controllers) {}

@@ -132,6 +132,15 @@ TEST_CASE("a bad entry is refused, and leaves the others alone") {
     }
 }
 
+TEST_CASE_FIXTURE(Bench, "a controller with 32-bit addresses gets no direct disk") {
+    driver.units[0].flags = block::Unit::narrow_addresses;
+    web.make_direct({MiB});
+    boot();
+    CHECK(rig.count_logged("reaches only the first 4 GiB") == 1);
+    CHECK(!web.unit);
+    CHECK(db.unit.value().flags == 0);
+}
+
 TEST_CASE_FIXTURE(Bench, "names are UTF-16 on the disk and UTF-8 in the module list") {
     std::u16string longest(36, u'€');
     std::string euros;

@@ -20,7 +20,7 @@ TEST_CASE("a full channel of writes and reads works whatever the controller's li
         limits.stride_order = 9;
     }
     SUBCASE("no interrupt") {
-        limits.has_msix = false;
+        limits.has_messages = false;
     }
     SUBCASE("version 1.0") {
         limits.version = 0x1'0000;
@@ -104,7 +104,7 @@ TEST_CASE("a malformed request never reaches the controller") {
         return bench.await(bench.submit(
             {.operation = Operation::write, .offset = offset, .size = size}, std::move(segments)));
     };
-    constexpr u64 page = page_size, top = -page - Bench::ram_address;
+    const u64 page = page_size, top = -page - bench.ram_address;
     CHECK(write_of(0, 0, {}) == Status::invalid);
     CHECK(write_of(512, page, {{0, page}}) == Status::invalid);
     CHECK(write_of(0, 512, {{0, 512}}) == Status::invalid);

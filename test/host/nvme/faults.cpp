@@ -20,7 +20,7 @@ TEST_CASE("lost commands are aborted one at a time and given again, without a re
     Limits limits;
     SUBCASE("with an interrupt") {}
     SUBCASE("polling a full queue") {
-        limits = {.queue_entries = 4, .has_msix = false};
+        limits = {.queue_entries = 4, .has_messages = false};
     }
     Bench bench(limits);
     u32 losses = 0;

@@ -65,7 +65,7 @@ void Model::write_register(u32 offset, u32 value) {
     } else if (offset == 0x14) {
         configure(value);
     } else if (offset == 0x0c) {
-        demand(!limits.has_msix, "the mask register is left alone with MSI-X");
+        demand(!limits.has_messages, "the mask register is left alone with MSI-X");
         is_pin_masked_ |= value & 1;
     } else {
         demand(offset >= 0x24 && offset <= 0x34, "only known registers are written");
@@ -251,8 +251,8 @@ void Model::post(u16 queue, u16 id, u16 status, std::optional<u32> head_and_queu
                            id | u32(ring.phase) << 16 | u32(status) << 17});
     ring.tail = (ring.tail + 1) % ring.entries;
     ring.phase ^= ring.tail == 0;
-    demand(!ring.interrupts || limits.has_msix || is_pin_masked_, "an unserved pin is masked");
-    interrupts |= ring.interrupts && limits.has_msix;
+    demand(!ring.interrupts || limits.has_messages || is_pin_masked_, "an unserved pin is masked");
+    interrupts |= ring.interrupts && limits.has_messages;
 }
 
 std::vector<std::span<u8>> Model::follow_prps(const Job& job, u64 size) const {

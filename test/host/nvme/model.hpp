@@ -37,7 +37,7 @@ struct Limits {
     u8 ready_half_seconds = 4;
     u16 long_ready_half_seconds = 0;  ///< CRTO, if it is not zero.
     bool has_nvm_commands = true, has_cache = true, has_write_zeroes = true, has_discard = true;
-    bool has_msix = true;
+    bool has_messages = true;
     u8 write_zeroes_order = 0;  ///< This and the next need version 2.0.
     u32 discard_blocks = 0;
     u32 stated_shutdown_time = 0;
@@ -73,6 +73,8 @@ struct Job {
 /// until a reset has finished. A flush saves only the writes that had completed when it arrived.
 class Model {
 public:
+    static constexpr unsigned bar = 0;
+
     Model(Limits given, const u64& clock, u32 seed);
 
     /// Lets the controller reach this memory.

@@ -2,13 +2,10 @@
 #include "lib/block_client.hpp"
 #include "services/blksvc/service.hpp"
 #include "test/host/blksvc/gpt_image.hpp"
-#include "test/host/nvme/rig.hpp"
+#include "test/host/nvme/bench.hpp"
 
 namespace cairn::nvme_model {
 namespace {
-
-using block::Operation;
-using block::Status;
 
 constexpr u64 block_size = 512, guest_blocks = 256, guest_count = 2, first_usable = 8;
 constexpr u64 buffer_size = guest_blocks * block_size, extent_size = buffer_size / 2;
@@ -306,7 +303,7 @@ struct Stack final : Rig, blksvc::Peers {
 Limits limits_for(u32 seed) {
     return {.queue_entries = seed % 3 ? 1024u : 5u,
             .transfer_order = u8(seed % 2 ? 5 : 1),
-            .has_msix = seed % 4 != 3,
+            .has_messages = seed % 4 != 3,
             .start_time = 100,
             .stop_time = 50};
 }

@@ -1,21 +1,22 @@
-// The driver on the device model, with a stand-in for root. Time counts microseconds.
+// A disk driver on a model of its device, with a stand-in for root. Time counts microseconds.
 #pragma once
 
-#include "drivers/nvme/driver.hpp"
 #include "lib/log.hpp"
-#include "test/host/nvme/model.hpp"
+#include "lib/platform.hpp"
 
 #include <cstring>
 #include <doctest/doctest.h>
+#include <functional>
 #include <memory>
 
-namespace cairn::nvme_model {
+namespace cairn {
 
 inline constexpr u64 second = 1'000'000;
 
 /// The driver runs only after a signal or its deadline, so a lost wake-up shows as a delay.
-struct Rig : Platform {
-    static constexpr u64 dma_address = 0x12'3450'0000;
+template <typename Driver, typename Model>
+struct DriverRig : Platform {
+    using Limits = decltype(Model::limits);
 
     struct Killed {};
 
@@ -23,16 +24,19 @@ struct Rig : Platform {
         u8 bytes[DriverStart::dma_size];
     };
 
-    explicit Rig(const Limits& limits = {}, u32 seed = 1) : device(limits, time, seed) {
+    explicit DriverRig(const Limits& limits = {}, u32 seed = 1, u64 base = 0x12'3450'0000)
+        : dma_address(base), device(limits, time, seed) {
         std::memset(dma->bytes, 0xff, sizeof(dma->bytes));
         device.map(dma_address, dma->bytes);
         logged.clear();
         log_sink = [](std::string_view line) { (logged += line) += '\n'; };
     }
 
-    virtual ~Rig() = default;
+    virtual ~DriverRig() = default;
 
-    u32 read_bar(unsigned, u32 offset, unsigned) override {
+    u32 read_bar(unsigned bar, u32 offset, unsigned) override {
+        if (bar != Model::bar)
+            FAIL("the driver reads from the wrong BAR");
         count_down(calls_to_live);
         return device.read_register(offset);
     }
@@ -104,13 +108,15 @@ struct Rig : Platform {
 
     static inline std::string logged;
 
+    const u64 dma_address;
     u64 time = 1;
     Model device;
     std::unique_ptr<Dma> dma = std::make_unique<Dma>();
     std::unique_ptr<block::Channel> channel = std::make_unique<block::Channel>();
     DriverControl control{};
     DriverStart start{};
-    std::unique_ptr<nvme::Driver> driver;
+    u8 configuration[sizeof(start.configuration)] = {};
+    std::unique_ptr<Driver> driver;
 
     std::function<void()> while_asleep;  ///< Called in the waits of bring-up and shutdown.
     bool can_reset = true, is_signalled = false;
@@ -125,11 +131,12 @@ private:
         if (can_reset)
             device.reset_function();
         start = {.service = {second, start.service.life + 1, faults},
-                 .vectors = device.limits.has_msix,
+                 .vectors = device.limits.has_messages,
                  .was_reset = can_reset,
-                 .bars = {{0, device.limits.bar_size}},
                  .dma = {{reinterpret_cast<u64>(dma.get()), sizeof(Dma)}, dma_address}};
-        driver = std::make_unique<nvme::Driver>(*this, start, control, *channel);
+        start.bars[Model::bar].size = device.limits.bar_size;
+        std::ranges::copy(configuration, start.configuration);
+        driver = std::make_unique<Driver>(*this, start, control, *channel);
         TRY(driver->start());
         return serve();
     }
@@ -141,4 +148,4 @@ private:
     }
 };
 
-}  // namespace cairn::nvme_model
+}  // namespace cairn
