@@ -99,7 +99,7 @@ void FakeDriver::check(const block::Request& request) const {
     expect(command.operation == Operation::read || !unit.flags, "a read-only unit is only read");
     expect((command.offset | command.size) % unit.block_size == 0, "commands are whole blocks");
     expect(fits(command.offset, command.size, unit.size), "commands lie within the unit");
-    expect(command.size != 0 && command.size <= blksvc::size_limit(unit, command.operation),
+    expect(command.size != 0 && command.size <= size_limit(unit, command.operation),
            "commands keep to the unit's limits");
 
     u64 total = 0, end = 0;
@@ -110,13 +110,13 @@ void FakeDriver::check(const block::Request& request) const {
         total += size;
         end = address + size;
     }
-    expect(total == (blksvc::has_data(command.operation) ? command.size : 0), "segments add up");
+    expect(total == (has_data(command.operation) ? command.size : 0), "segments add up");
 }
 
 void FakeDriver::carry_out(const block::Request& request) {
     const block::Command& command = request.command;
     u8* place = media[command.unit].data() + command.offset;
-    if (!blksvc::has_data(command.operation))
+    if (!has_data(command.operation))
         std::memset(place, 0, command.size);
     for (const block::Segment& segment : std::span(request.segments, command.segment_count)) {
         if (command.operation == Operation::read)
