@@ -61,7 +61,8 @@ def modules_of(build: Build, name: str) -> list[Module]:
 def stats(probe: Probe, name: str) -> dict[str, Any]:
     probe.manage("stats --json")
     probe.expect("manage/1/end", "ok\n")
-    return next(each for each in json.loads(probe.heard["manage/1"]) if each["name"] == name)
+    components: list[dict[str, Any]] = json.loads(probe.heard["manage/1"])
+    return next(each for each in components if each["name"] == name)
 
 
 def restart(probe: Probe, name: str, resume: Callable[[], None]) -> tuple[int, int]:

@@ -83,7 +83,7 @@ def streams(system: System) -> Iterator[tuple[str, Stream]]:
     with system.conversation(Turn("udp", GO_ON, BURST)) as reader:
         yield READER, Stream(system, reader)
     yield IDLE, Stream(system, None)
-    system.shell("{ while :; do :; done & }")
+    system.shell("(while :; do :; done &)")
     yield BUSY, Stream(system, None, is_busy=True)
 
 

@@ -157,7 +157,8 @@ def conversation(wire: Wire, channel: str, turn: Turn) -> Iterator[Peer]:
     """Starts the client behind the shell on `channel`. Its "ok" says that it has missed nothing."""
     peer = (TcpPeer if turn.protocol == "tcp" else UdpPeer)(wire, turn)
     sizes = " ".join(f"{each.count} {each.size}" for each in (turn.sent, turn.received))
-    wire.probe.say(f"net-client {turn.protocol} {PEER} {peer.port} {sizes} &\n")
+    # Without echo, BusyBox's shell takes the end of a child of its own for the end of its input.
+    wire.probe.say(f"(net-client {turn.protocol} {PEER} {peer.port} {sizes} &)\n")
     wire.probe.expect(channel, "started\n")
     peer.listen()
     yield peer
