@@ -10,7 +10,7 @@ import pytest
 
 from cairn.build import Build
 from cairn.module_list import compile_system
-from cairn.system import read_system
+from cairn.system_file import read_system
 from harness import BUILD, SOURCE
 
 KERNEL = BUILD / "guest/vmlinuz"

@@ -18,7 +18,7 @@ from cairn.check import check_system
 from cairn.errors import RefusedError
 from cairn.fitting import idle_forwards, machine_forwards
 from cairn.module_list import compile_system
-from cairn.system import read_system
+from cairn.system_file import read_system
 from cairn.tree import from_host, write_cpio
 from harness import BUILD, outcome
 from made_up_elf import elf

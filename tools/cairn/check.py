@@ -41,7 +41,7 @@ def findings(program: Path, *arguments: str, standard_input: str = "") -> list[s
 
 
 def keys_in_file(key: str) -> KeyPath:
-    """Where, below a guest or a network, the system file has what a module line calls `key`."""
+    """Where, below a table, the system file has what a module line calls `key`."""
     if part := re.fullmatch(r"(disk|nic)([0-9]+)\.?(.*)", key):
         return (f"{part[1]}s", int(part[2]), part[3])
     return ("cmdline" if key == "--" else key,)
@@ -87,9 +87,9 @@ def check_module_list(system: System, build: Build, problems: Problems) -> None:
                 continue
             case ("guest", _, "trusted", _, "guest"):  # The guest's own line has the same finding.
                 continue
-            case ("network", int(index), "forward"):
-                count = len(system.networks[index].forward)
-                keys += (faulty_value(system, build, ("networks", *keys[1:]), count, finding),)
+            case (kind, int(index), "forward" | "pci" as key):
+                count = len(getattr(getattr(system, f"{kind}s")[index], key))
+                keys += (faulty_value(system, build, (f"{kind}s", index, key), count, finding),)
             case ("guest", int(index), "trusted", int(number), "connect" | "listen" as key):
                 programs = system.guests[index].trusted
                 at = [program.number for program in programs].index(number)
@@ -124,7 +124,8 @@ def check_driver_images(system: System, build: Build, problems: Problems) -> Non
         try:
             image_for(driver, build)
         except RefusedError as error:
-            problems.add(system.origin(driver), f"driver {quoted(driver.name)}: {error}")
+            key = "kernel" if driver.kernel and quoted(driver.kernel) in str(error) else "modules"
+            problems.add((*system.origin(driver), key), f"driver {quoted(driver.name)}: {error}")
 
 
 def payloads(system: System, build: Build) -> Iterator[tuple[Guest | Driver, Path, list[int]]]:

@@ -27,7 +27,8 @@ from cairn.module_list import compile_system
 from cairn.protocol import Request
 from cairn.session import Session
 from cairn.sizes import format_size
-from cairn.system import System, read_system
+from cairn.system import System
+from cairn.system_file import read_system
 from cairn.uplink import Uplink
 
 # Long enough to reach GRUB's editor.

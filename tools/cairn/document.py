@@ -60,7 +60,7 @@ def syntax_fix(cause: str, line: str) -> str:
     if re.search(r"[^\S \t]|[\u200b\ufeff]", line):
         return "replace the invisible character in this line with a plain space"
     if re.search("overwrite|twice|redefine", cause, re.IGNORECASE):
-        return "give each key once, and start each guest or network with [[guest]] or [[network]]"
+        return "give each key once, and start each table with [[guest]], [[network]] or [[driver]]"
     if "\\" in line:
         return "write each backslash twice, or put the text in single quotes"
     if bare := re.fullmatch(r"""\s*([\w-]+)\s*[=:]\s*([^\s"'#[{][^"#]*?)\s*(#.*)?""", line[:500]):

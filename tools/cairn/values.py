@@ -36,6 +36,12 @@ SYNONYMS = {
     "allow": "connect",
     "ports": "listen",
     "bind": "listen",
+    "device": "pci",
+    "devices": "pci",
+    "passthrough": "pci",
+    "id": "pci",
+    "controller": "bus",
+    "interface": "bus",
 }
 
 # Multiboot2 gives the addresses of modules in 32 bits.

@@ -37,7 +37,7 @@ TEST_CASE("a broken line is named with its key, cause and fix, and harms no othe
         {"guest memroy=1G name=g",
          "5|memroy|guest \"g\": unknown key \"memroy\"; the keys are: "
          "name, kernel, initrd, memory, cpus, host_cpus, priority, "
-         "budget, period, restart, stop_timeout, manage, diskN.partition"},
+         "budget, period, restart, stop_timeout, manage, boot, pci, diskN."},
         {guest + "memory=256", "5|memory|guest \"g\": memory \"256\" has no unit; write \"256M\""},
         {guest + "memory=0.5G", "is no size; "},
         {guest + "memory=M", "is no size; "},
@@ -71,8 +71,34 @@ TEST_CASE("a broken line is named with its key, cause and fix, and harms no othe
         {guest + "disk0.iops=0", "is no limit; "},
         {guest + "disk0.bandwidth=100", "has no unit; "},
         {guest + "disk0.partition=" + std::string(112, 'p'), "is too long; "},
-        {"driver name=d", "either class= or id="},
+        {guest + "disk0.bus=ide", "5|disk0.bus|guest \"g\": disk0.bus \"ide\" is no controller; "},
+        {guest + "boot=cd", "5|boot|guest \"g\": boot \"cd\" is not possible; "},
+        {guest + "boot=disk", "5|kernel|guest \"g\": with boot \"disk\", its own boot loader"},
+        {"guest name=g boot=disk initrd=k", "5|initrd|"},
+        {"guest name=g boot=disk -- quiet", "5|--|"},
+        {"guest name=g boot=disk", "5|boot|guest \"g\": boot is \"disk\", but it has no disks; "},
+        {"guest name=g boot=disk pci=00:04.0", "the BIOS drives no assigned device; "},
+        {guest + "pci=00:20.0", "5|pci|guest \"g\": pci \"00:20.0\" names no device; "},
+        {guest + "pci=00:1f.8", "names no device"},
+        {guest + "pci=0:10.0", "names no device"},
+        {guest + "pci=00:10", "names no device"},
+        {guest + "pci=00:1g.0", "names no device"},
+        {guest + "pci=00:10.0,", "pci \"\" names no device"},
+        {guest + "pci=0000:0010", "names no device"},
+        {guest + "pci=ffff:ffff", "names no device"},
+        {guest + "pci=00:1a.0,0000:00:1A.0", "pci names 00:1a.0 twice; "},
+        {guest + "pci=8086:10fb,8086:10fb", "pci names 8086:10fb twice; "},
+        {guest + "pci=01:00.0,01:00.1,01:00.2,01:00.3,01:00.4,01:00.5,01:00.6,01:00.7,02:00.0",
+         "too many devices; use at most 8"},
+        {"driver name=d", "5|class|driver \"d\": it needs either class="},
+        {"driver name=d class=1 pci=00:04.0", "5|class|"},
         {"driver name=d id=123:45678", "is no PCI ID; "},
+        {"driver name=d id=00:04.0", "is no PCI ID; "},
+        {"driver name=d class=1 memory=256M", "5|memory|driver \"d\": memory is for a driver VM; "},
+        {"driver name=d class=1 -- quiet", "5|--|"},
+        {"driver name=d class=1 kernel=k", "5|serves|"},
+        {"driver name=d class=1 serves=net kernel=absent", "5|kernel|"},
+        {"driver name=nvme class=1 serves=net kernel=k", "belongs to a part of the system"},
         {"driver name=good class=1", "module 4 already has this name"},
         {"guest kernel=k name=nvme", "belongs to a part of the system"},
         {"blksvc x=1", "this role has none"},
@@ -95,7 +121,7 @@ TEST_CASE("a broken line is named with its key, cause and fix, and harms no othe
         {"file name=k", "module 3 already has this name"},
         {"file name=empty", "the file is empty"},
         {"file name=" + std::string(256, 'n'), "at most 255 bytes"},
-        {"file name=x -- y", "only a guest has a command line"},
+        {"file name=x -- y", "only a guest or a driver with a kernel has a command line"},
         {"serial", "module 1 already has this role"},
         {"serial port=0xcf8", "5|port|"},
         {"serial irq=16", "5|irq|"},
@@ -134,6 +160,54 @@ TEST_CASE("disks and drivers can be set") {
     const Module::Disk* disks = system.last().disks;
     CHECK((disks[0].name.view() == "a,b" && disks[0].is_direct && disks[0].iops == 7));
     CHECK((disks[1].file == 3 && disks[1].read_only && disks[1].bytes_per_second == 2 * MiB));
+}
+
+TEST_CASE("a guest can boot from a disk, and own functions by address and by ID") {
+    System system({"blksvc", "guest name=g boot=disk disk0.image=k disk0.bus=ahci disk1.image=k "
+                             "pci=00:00.0,8086:10FB,1a2b:fe:1f.7"});
+    const Module& guest = system.last();
+    CHECK(system.problems == "");
+    CHECK((guest.boots_from_disk && guest.kernel == 0 && guest.disks[0].file == 3));
+    CHECK((guest.disks[0].bus == DiskBus::ahci && guest.disks[1].bus == DiskBus::virtio));
+    const Module::Function wanted[] = {{0U}, {std::nullopt, 0x8086'10fb}, {0x1a2b'feffU}};
+    CHECK(std::ranges::equal(std::span(guest.functions, guest.function_count), wanted));
+}
+
+TEST_CASE("a driver with a kernel is a driver VM") {
+    System system({"driver name=vm serves=net pci=15ad:07b0,03:01.2 kernel=k initrd=k memory=96M "
+                   "start_timeout=9s -- quiet"});
+    const Module& vm = system.last();
+    CHECK(system.problems == "");
+    CHECK((vm.is_driver_vm() && vm.kernel == 3 && vm.initrd == 3 && vm.memory == 96 * MiB));
+    CHECK((vm.start_timeout_ms == 9000 && vm.command_line == " quiet"));
+    CHECK((vm.pci_ids[0] == 0x15ad'07b0 && vm.function_count == 1));
+    CHECK(vm.functions[0].address == 0x030aU);
+}
+
+TEST_CASE("a function has one owner, but a VM may take one that a native driver knows") {
+    const std::string guest = "guest kernel=k", vm = "driver kernel=k serves=net";
+    const std::string native = "driver";
+    for (const std::string& first : {guest, vm, native}) {
+        for (const std::string& second : {guest, vm, native}) {
+            auto problems = [&](const char* one, const char* other) {
+                return System({first + " name=a pci=" + one, second + " name=b pci=" + other})
+                    .problems;
+            };
+            INFO(first, " and ", second);
+            CHECK(problems("00:10.0", "00:10.1") == "");
+            CHECK(problems("00:10.0", "01:00.0,0000:00:10.0").starts_with("6|pci|"));
+            CHECK(problems("8086:10fb", "8086:10fb").contains("8086:10fb is already given to") ==
+                  (first != native && second != native));
+        }
+    }
+}
+
+TEST_CASE("a driver VM for disks rules out direct DMA") {
+    const std::string guest = "guest name=g kernel=k disk0.partition=p disk0.dma=direct";
+    CHECK(System({"blksvc", guest, "driver name=vm class=1 serves=block kernel=k"})
+              .problems.starts_with("6|disk0.dma|guest \"g\": with dma \"direct\", the driver VM"));
+    CHECK(System({"blksvc", guest, "driver name=vm class=1 serves=net kernel=k"}).problems == "");
+    CHECK(System({"blksvc", guest, "driver name=own class=1 serves=block"}).problems == "");
 }
 
 TEST_CASE("a partition has one writer at most") {

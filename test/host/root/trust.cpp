@@ -143,6 +143,7 @@ TEST_CASE("a guest with trusted programs has a NAT network, and no other way out
     CHECK(problems("disk0.partition=a sockets=16").starts_with("9|mtu|"));
     CHECK(problems("nic0.network=back").starts_with("6|nic0|guest \"v\": a NIC would give all"));
     CHECK(problems("disk0.partition=a disk0.dma=direct").starts_with("6|disk0.dma|"));
+    CHECK(problems("pci=00:10.0").starts_with("6|pci|guest \"v\": an assigned device could"));
     CHECK(problems("network=x").starts_with("6|network|guest \"v\": there is no network \"x\""));
     CHECK(problems("network=back").contains("name one with mode \"nat\""));
     CHECK(problems("network=bad").contains("network \"bad\" is refused; "));
