@@ -56,7 +56,7 @@ Result<void, Refusal> Driver::claim(u64 table_pages, size_t service_count) {
 
     TRY(holding_.claim(allows_no_iommu_));
     if (auto created = create_native_parts(table_pages); !created)
-        return Refusal("device {}: {}", pci::name_of(device_), explain(created.error()));
+        return Refusal("device {}: {}", pci_name(device_), explain(created.error()));
     if (function().control.message_count())
         message_ =
             TRY(holding_.route(function(), service_.process(), service_.wakeup(), interrupt_badge));
@@ -149,7 +149,7 @@ void Driver::start() {
     if (!service_.start(
             [&](Process& process, ServiceStart common) { return furnish(process, common); }))
         return stop_function();
-    log("{}: started on device {}, {} for {} ms", service_.name(), pci::name_of(device()),
+    log("{}: started on device {}, {} for {} ms", service_.name(), pci_name(device()),
         holding_.was_reset() ? "which was reset and left alone" : "which was stopped", waited);
 }
 

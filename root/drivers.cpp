@@ -7,20 +7,6 @@ namespace {
 
 constexpr u64 shutdown_patience_ms = 60'000;
 
-enum class Match : u8 { none, by_class, by_id, by_address };
-
-Match match_of(const Module& module, const pci::Function& function) {
-    if (module.role != Role::driver || module.problem || function.header_type != 0)
-        return Match::none;
-    if (std::ranges::count(std::span(module.functions, module.function_count), function.device,
-                           &Module::Function::address))
-        return Match::by_address;
-    if (std::ranges::count(module.pci_ids, function.id()))
-        return Match::by_id;
-    return module.class_code && module.class_code == function.class_code ? Match::by_class
-                                                                         : Match::none;
-}
-
 /// `instance` counts the functions that match the module.
 Text<max_name_length> instance_name(const Module& module, unsigned instance) {
     Text<max_name_length> name("{}", module.name);
@@ -45,14 +31,13 @@ void Drivers::match(Memory& memory, Terminal& terminal, Devices& devices, const 
     u8 instances[max_modules] = {};
     bool has_seen_nic = false, has_seen_disk = false;
     for (pci::Entry& function : devices.inventory().all()) {
-        auto rank = [&](const Module& module) { return match_of(module, function); };
-        auto module = std::ranges::max_element(modules, {}, rank);  // The first of the best.
-        if (rank(*module) == Match::none)
+        const Module* module = pci::driver_for(function, modules);
+        if (!module)
             continue;
         has_seen_disk |= module->serves == Protocol::block;
         if (function.owner)
             continue;
-        size_t number = size_t(module - modules.begin());
+        size_t number = size_t(module - modules.data());
         auto name = instance_name(*module, instances[number]++);
         bool is_nic = module->serves == Protocol::net;
         bool is_first_nic = is_nic && !std::exchange(has_seen_nic, true);

@@ -154,6 +154,4 @@ std::array<u64, bar_count> read_bar_bases(ConfigSpace& space, const Function& fu
 /// Measures the memory BARs, and leaves the function's decoding and bus mastering off.
 Bars measure_bars(ConfigSpace& space, Device device);
 
-inline constexpr auto name_of = pci_name;
-
 }  // namespace cairn::root::pci

@@ -48,6 +48,20 @@ std::string_view tie(const Entry& one, const Entry& other) {
     return reaches(one, other) || reaches(other, one) ? "there is no ACS between them" : "";
 }
 
+enum class Match : u8 { none, by_class, by_id, by_address };
+
+Match match_of(const Module& module, const Function& function) {
+    if (module.role != Role::driver || module.problem || function.header_type != 0)
+        return Match::none;
+    if (std::ranges::count(std::span(module.functions, module.function_count), function.device,
+                           &Module::Function::address))
+        return Match::by_address;
+    if (std::ranges::count(module.pci_ids, function.id()))
+        return Match::by_id;
+    return module.class_code && module.class_code == function.class_code ? Match::by_class
+                                                                         : Match::none;
+}
+
 std::string_view way_out(Obstacle obstacle) {
     switch (obstacle) {
     case Obstacle::no_iommu:
@@ -168,6 +182,12 @@ Obstacle Inventory::obstacle(const Entry& entry) const {
 }
 
 // Giving functions out.
+
+const Module* driver_for(const Function& function, std::span<const Module> modules) {
+    auto rank = [&](const Module& module) { return match_of(module, function); };
+    const Module& best = *std::ranges::max_element(modules, {}, rank);
+    return rank(best) == Match::none ? nullptr : &best;
+}
 
 Result<Entry*, Refusal> Inventory::find_free(const Module::Function& wanted) const {
     auto name = wanted.address ? pci_name(*wanted.address)

@@ -38,6 +38,9 @@ struct Entry : Function {
     const Owner* owner = nullptr;
 };
 
+/// The first that names its address, or else its ID, or else its class. Null if there is none.
+const Module* driver_for(const Function& function, std::span<const Module> modules);
+
 /// Functions that can reach each other or pass for each other form a group. A guest gets a group
 /// whole. A driver gets one function of it, and the rest stay idle.
 class Inventory {

@@ -22,8 +22,12 @@ def ask(session, command):
     return re.findall(r"\x1e\[manage/1\] (.*)\n", answer[1])
 
 
+def json_rows(session, command):
+    return json.loads("".join(ask(session, f"{command} --json")))
+
+
 def table(session, command):
-    return {row["name"]: row for row in json.loads("".join(ask(session, f"{command} --json")))}
+    return {row["name"]: row for row in json_rows(session, command)}
 
 
 def free_memory(session):

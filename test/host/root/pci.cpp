@@ -1,104 +1,10 @@
-// PCI enumeration and resets, against a model of configuration space.
-#include "root/pci_control.hpp"
+// PCI enumeration, resets, and the filter of guests' configuration accesses.
+#include "root/pci_filter.hpp"
+#include "test/host/root/pci_model.hpp"
 
-#include <doctest/doctest.h>
-#include <map>
 #include <random>
-#include <vector>
-
-using namespace cairn;
-using namespace cairn::root::pci;
 
 namespace {
-
-constexpr u8 express_at = 0x40, power_at = 0x80, msi_at = 0x90, msi_x_at = 0xb0;
-constexpr Device nvme = 0x0100, port = 0x0008;
-
-struct Model final : ConfigSpace {
-    struct Registers {
-        u32 value[1024] = {}, writable[1024] = {};
-        u64 back_at = 0;  ///< It must not be touched before.
-        u64 ready_at = 0;
-    };
-
-    Registers& add(Device device, u8 header = 0) {
-        Registers& registers = functions[device];
-        registers.value[0] = 0x0010'1b36;
-        registers.value[3] = u32{header} << 16;
-        registers.writable[1] = 0xffff;
-        std::fill(registers.writable + 16, std::end(registers.writable), ~0U);
-        return registers;
-    }
-
-    void add_capability(Device device, u8 at, CapabilityId id, u16 flags = 0, u32 next_word = 0) {
-        Registers& registers = functions[device];
-        registers.value[1] |= 1 << 20;
-        u32 next = std::exchange(registers.value[13], at);
-        registers.value[at / 4] = u32{flags} << 16 | next << 8 | u8(id);
-        registers.value[at / 4 + 1] = next_word;
-    }
-
-    /// A function behind a root port, with a 64-bit BAR of 16 KiB.
-    Model() {
-        add(port, 1).value[6] = 0x01'01'00;
-        functions[port].value[9] = 0x8001'8001;
-        functions[port].value[10] = functions[port].value[11] = 0x38;
-        add_capability(port, express_at, CapabilityId::express, 4 << 4);
-        Registers& registers = add(nvme);
-        registers.value[4] = 0x8000'4004;
-        registers.value[5] = 0x38;
-        registers.writable[4] = ~0x3fffU;
-        registers.writable[5] = ~0U;
-    }
-
-    std::span<const Buses> buses() const override { return all; }
-
-    u32 read32(Device device, u16 offset) override {
-        auto found = functions.find(device);
-        if (found == functions.end())
-            return ~0U;
-        CHECK(now >= found->second.back_at);
-        return now < found->second.ready_at ? ~0U : found->second.value[offset / 4];
-    }
-
-    void write32(Device device, u16 offset, u32 value) override {
-        write(device, offset, value, ~0U);
-    }
-
-    void write16(Device device, u16 offset, u16 value) override {
-        write(device, offset, u32{value} << offset % 4 * 8, 0xffffU << offset % 4 * 8);
-        Registers& registers = functions.at(device);
-        bool is_function_reset = offset == express_at + 8 && (value & 0x8000);
-        if (is_function_reset || offset == power_at + 4) {
-            registers.back_at = now + (is_function_reset ? 100 : 10);
-            registers.value[4] &= 0xf;
-            registers.value[5] = registers.value[express_at / 4 + 2] = 0;
-            resets.push_back(value);
-        }
-    }
-
-    void write8(Device device, u16 offset, u8 value) override {
-        write(device, offset, u32{value} << offset % 4 * 8, 0xffU << offset % 4 * 8);
-    }
-
-    void write(Device device, u16 offset, u32 value, u32 mask) {
-        Registers& registers = functions.at(device);
-        CHECK(now >= registers.back_at);
-        mask &= registers.writable[offset / 4];
-        registers.value[offset / 4] = (registers.value[offset / 4] & ~mask) | (value & mask);
-    }
-
-    void settle(Control& control) {
-        control.stop(now);
-        for (u64 due; (due = control.advance(now)) != never;)
-            now = std::max(now, due);
-    }
-
-    Buses all[1] = {{0, 0, 255}};
-    std::map<Device, Registers> functions;
-    std::vector<u16> resets;
-    u64 now = 1;
-};
 
 constexpr Control::Message message{0xfee0'0018, 0x41};
 
@@ -115,7 +21,7 @@ TEST_CASE("every bus is searched, and further functions only where the first ann
     CHECK(pci_name(0x2'ffff).view() == "0002:ff:1f.7");
 }
 
-TEST_CASE("a 64-bit BAR is measured and left as it was, and the bridge above is opened") {
+TEST_CASE("a 64-bit BAR is measured and left as it was") {
     Model model;
     for (int round = 0; round < 2; ++round) {
         Bars bars = measure_bars(model, nvme);
@@ -162,6 +68,113 @@ TEST_CASE("without that, a function goes through D3 if this resets it, and gets 
     CHECK(model.read16(nvme, msi_at + 2) == 0x81);
 }
 
+TEST_CASE("a conventional function is reset by its advanced features, and handed over idle") {
+    Model model;
+    model.add_capability(nvme, advanced_at, CapabilityId::advanced_features, 0x0306);
+    model.add_capability(nvme, msi_at, CapabilityId::msi);
+    model.add_capability(nvme, msi_x_at, CapabilityId::msi_x, 0x8000 | 4, 0x2000);
+    model.functions[nvme].writable[msi_x_at / 4] = 0xc000'0000;
+    Control control(model, nvme, measure_bars(model, nvme));
+    model.settle(control, 5000);
+    CHECK((control.can_reset() && model.resets.size() == 1 && model.now < 5000));
+    control.hand_over(message);
+    CHECK(control.message_count() == 5);
+    CHECK(model.read16(nvme, offset::command) == (command::no_pin | command::memory));
+    CHECK((model.read16(nvme, msi_at + 2) == 0 && model.read16(nvme, msi_x_at + 2) == 4));
+    CHECK(model.read16(nvme, msi_at + 8) == message.data);
+}
+
+TEST_CASE("functions that share a bus reset go through it together, even if stopped again") {
+    Model model;
+    model.plug(nvme | 1);
+    model.functions[nvme | 1].value[express_at / 4 + 2] = 0x0020'0000;  // Transactions are pending.
+    model.functions[port].writable[offset::bridge_control / 4] = ~0U;
+    model.functions[port].value[offset::bridge_control / 4] = 0x0002'0000;
+    Control controls[] = {{model, nvme, measure_bars(model, nvme)}, {model, nvme | 1, {}}};
+    for (Control& control : controls)
+        control.reset_through(port);
+    for (; !controls[0].is_ready(); ++model.now) {
+        for (Control& control : controls) {
+            control.stop(model.now);
+            control.advance(model.now);
+        }
+    }
+    CHECK(controls[1].is_ready());
+    CHECK(model.resets == std::vector<u16>{0x42, 0x42, 0x02, 0x02});
+    controls[0].hand_over(message);
+    CHECK(model.read32(nvme, offset::bars) == 0x8000'4004);
+}
+
+TEST_CASE("a function with no reset loses its messages at once, and its DMA after the grace") {
+    Model model;
+    model.add_capability(nvme, msi_at, CapabilityId::msi);
+    Control control(model, nvme, measure_bars(model, nvme));
+    auto is_master = [&] { return model.read16(nvme, offset::command) & command::bus_master; };
+    control.start(message, nullptr);
+    control.stop(0, 500);
+    CHECK((control.advance(500) != never && is_master() && model.read16(nvme, msi_at + 2) == 0));
+    while (control.advance(501) != never) {
+    }
+    CHECK((control.is_ready() && !is_master()));
+
+    control.start(message, nullptr);
+    control.stop(600, 500);
+    control.stop(600);
+    CHECK(!is_master());
+}
+
+TEST_CASE(
+    "a guest writes only the bits of bus mastering and messages, and the device's own bytes") {
+    constexpr u8 vendor_at = 0xc0, unknown_at = 0xd0, last_at = 0xf0;
+    for (u8 size : {1, 2, 4}) {
+        Model model;
+        model.add_capability(nvme, express_at, CapabilityId::express, 2);
+        model.add_capability(nvme, power_at, CapabilityId::power);
+        model.add_capability(nvme, msi_at, CapabilityId::msi, msi::is_wide | msi::can_mask);
+        model.add_capability(nvme, msi_x_at, CapabilityId::msi_x);
+        model.add_capability(nvme, last_at, CapabilityId::product_data);
+        model.add_capability(nvme, vendor_at, CapabilityId::vendor, 16);
+        model.add_capability(nvme, unknown_at, CapabilityId{0x7f});
+        Model::Registers& registers = model.functions[nvme];
+        std::ranges::fill(registers.writable, ~0U);
+        registers.writable[msi_at / 4] = ~(u32{msi::is_wide} << 16);
+        auto wanted = std::bit_cast<std::array<u8, page_size>>(registers.value);
+        wanted[offset::command] = command::memory | command::bus_master;
+        wanted[msi_at + 2] |= 1;
+        wanted[msi_at + 16] = 1;
+        wanted[msi_x_at + 3] = 0xc0;
+        for (auto [begin, end] : {std::pair{0x74, 0x80},
+                                  {0x88, 0x90},
+                                  {0xa8, 0xb0},
+                                  {0xbc, 0xc0},
+                                  {0xc3, 0xd0},
+                                  {0xf8, 0x100}})
+            std::fill(&wanted[begin], &wanted[end], 0xff);
+
+        model.has_resets = false;
+        Filter filter(model, nvme);
+        for (unsigned offset = 0; offset < 256; ++offset)
+            filter.carry_out({0, u8(offset), size, 1, ~0U});
+        CHECK(std::bit_cast<std::array<u8, page_size>>(registers.value) == wanted);
+        filter.carry_out({0, offset::command, size, 1, 0});
+        CHECK(model.read16(nvme, offset::command) == command::memory);
+    }
+}
+
+TEST_CASE("a guest reads any bytes of a word, and a malformed access does nothing") {
+    Model model;
+    Filter filter(model, nvme);
+    CHECK(filter.carry_out({0, 0, 4}) == 0x0010'1b36);
+    CHECK(filter.carry_out({0, 1, 2}) == 0x101b);
+    CHECK(filter.carry_out({0, 1, 1}) == 0x1b);
+    for (auto [offset, size] :
+         {std::pair<u8, u8>{0x40, 0}, {0x40, 3}, {0x40, 8}, {0x43, 2}, {0xfe, 4}}) {
+        CHECK(filter.carry_out({0, offset, size}) == ~0U);
+        filter.carry_out({0, offset, size, 1, ~0U});
+        CHECK(model.read32(nvme, offset & ~3) == 0);
+    }
+}
+
 TEST_CASE("a function that is slow to come back is awaited, but not for ever") {
     for (u64 ready_at : {u64{5000}, never}) {
         Model model;
@@ -173,7 +186,8 @@ TEST_CASE("a function that is slow to come back is awaited, but not for ever") {
     }
 }
 
-TEST_CASE("no configuration space makes root loop, or find a table outside a BAR") {
+TEST_CASE(
+    "no configuration space makes root loop, find a table outside a BAR, or let a BAR be moved") {
     std::minstd_rand random(1);
     unsigned tables = 0;
     for (int round = 0; round < 5000; ++round) {
@@ -186,6 +200,9 @@ TEST_CASE("no configuration space makes root loop, or find a table outside a BAR
             REQUIRE(fits(*table - bars[0].base, 16, bars[0].size));
             ++tables;
         }
+        model.has_resets = false;
+        Filter(model, nvme).carry_out({0, u8(random()), u8(random() % 5), 1, u32(random())});
+        REQUIRE(read_bar_bases(model, *probe(model, nvme))[0] == bars[0].base);
     }
     CHECK(tables > 0);
 }
