@@ -89,15 +89,12 @@ Result<void> Holding::allow(Range source, u64 address) const {
 
 Result<Holding::Message, Refusal> Holding::route(const Function& function, const Process& process,
                                                  Semaphore wakeup, u8 badge) const {
-    static constinit Semaphore badged;  // A binding outlasts the capability.
-    if (badged.selector == no_selector)
-        badged.selector = free_selectors.take();
     const pci::Entry& entry = function.entry;
-    auto copied = machine_domain.receive(wakeup.range(), Space::capability, badged.selector,
+    auto copied = machine_domain.receive(wakeup.range(), Space::capability, badged_.selector,
                                          Rights::up, badge);
-    auto message = copied ? process.route_message(badged, entry.requester.value_or(entry.device))
+    auto message = copied ? process.route_message(badged_, entry.requester.value_or(entry.device))
                           : copied.error();
-    must(release(badged.range()), "drop a capability");
+    must(release(badged_.range()), "drop a capability");
     if (message)
         return Message{message->address, message->data};
     if (message.error() == Error::occupied)

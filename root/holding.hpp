@@ -70,7 +70,8 @@ private:
     pci::Entry* entries_[max_guest_functions] = {};
     size_t count_ = 0;
     std::span<Function> functions_;
-    const Domain reach_{{free_selectors.take()}};  ///< Its DMA space is what they address.
+    const Domain reach_{{free_selectors.take()}};      ///< Its DMA space is what they address.
+    const Semaphore badged_{{free_selectors.take()}};  ///< Only while a message is being bound.
     bool is_stopping_ = false;
 };
 
