@@ -46,8 +46,9 @@ Outcome<> DiskDriver::start() {
     collected_.reserve(block::depth);
 
     // Too little memory shows now, and not under load.
-    for (size_t offset = 0; offset < sizeof(buffers_); offset += page_size)
-        buffers_[offset / Disk::max_transfer][offset % Disk::max_transfer] = 0;
+    for (auto& buffer : buffers_)
+        for (size_t offset = 0; offset < Disk::max_transfer; offset += page_size)
+            buffer[offset] = 0;
 
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
