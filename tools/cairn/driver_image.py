@@ -21,11 +21,11 @@ BACKEND_MODULE = "uio_pci_generic"
 # What makes disks of the devices that a subsystem finds.
 DISK_MODULES = {"scsi_mod": "sd_mod", "mmc_core": "mmc_block"}
 
-# The set-up of tracing, and all that would parse the kernel's BTF: a third of Linux's work to boot.
+# Tracing, all that would parse the kernel's BTF, and machine checks: a third of the work to boot.
 NEEDLESS_STEPS = (
     "ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs,init_kprobe_trace,"
     "cubictcp_register,bpf_tcp_ca_kfunc_init,bpf_prog_test_run_init,bpf_key_sig_kfuncs_init,"
-    "bpf_rstat_kfunc_init,kfunc_init,btf_module_init,slab_sysfs_init"
+    "bpf_rstat_kfunc_init,kfunc_init,btf_module_init,slab_sysfs_init,mcheck_init_device"
 )
 
 COMMAND_LINE = (
