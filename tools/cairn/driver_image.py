@@ -38,6 +38,8 @@ COMMAND_LINE = (
     "sysctl.net.core.default_qdisc=pfifo_fast",
     # A controller's module then has found all its disks by the time that it has loaded.
     "scsi_mod.scan=sync",
+    # The agent has one for each request to a disk, and the default shrinks with the memory.
+    "sysctl.kernel.threads-max=1024",
     # There is one program, and it may do anything.
     "mitigations=off init_on_alloc=0 audit=0 lsm=capability",
     f"cryptomgr.notests initcall_blacklist={NEEDLESS_STEPS}",
