@@ -11,7 +11,7 @@ $(BUILD)/qemu-11: | $(CACHE)/packages/qemu-11/.unpacked
 
 $(call initrd,$(BUILD)/test/linux/initrd-ixgbe.img, \
     --kernel $(CACHE)/packages/generic/linux-image-amd64/boot/vmlinuz-* \
-    --module ixgbe --module 8021q ethtool, \
+    --module ixgbe --module 8021q --module nvme ethtool, \
     $(CACHE)/packages/generic/.unpacked)
 
 test_programs += $(BUILD)/qemu-11 $(BUILD)/test/linux/initrd-ixgbe.img

@@ -77,6 +77,9 @@ u64 obey(char letter, u64 number) {
         load_buffer(scribble);
         transfer(device_buffer, number, to_memory);
         return 0;
+    case 'a':  // The same again, without waiting for an interrupt.
+        start_transfer(device_buffer, number, to_memory);
+        return 0;
     case 'i': return take_interrupts(number);
     case 'b':  // Moves the BAR, and reads the device's version there.
         configure(0x10, u32(number));
