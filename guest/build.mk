@@ -67,8 +67,9 @@ $(call initrd,$(BUILD)/test/linux/initrd-686.img, \
     --add /bin/busybox=$(CACHE)/packages/i386/busybox-static/bin/busybox, \
     $(CACHE)/packages/i386/.unpacked)
 $(call initrd,$(BUILD)/test/linux/initrd-fio.img,fio e2fsprogs)
-$(call initrd,$(BUILD)/test/linux/initrd-ahci.img,fio e2fsprogs \
-    --kernel $(firstword $(generic_kernel)) $(addprefix --module ,ahci sd_mod ext4),$(generic_kernel))
+$(call initrd,$(BUILD)/test/linux/initrd-ahci.img, \
+    --kernel $(firstword $(generic_kernel)) $(addprefix --module ,ahci sd_mod crc32c_generic ext4), \
+    $(generic_kernel))
 $(call initrd,$(BUILD)/test/linux/initrd-servers.img, \
     iperf3 --add /etc/rc.local=test/guests/servers.sh,test/guests/servers.sh)
 

@@ -10,15 +10,18 @@ from harness import BUILD, PROMPT, cairn, linux, running, shell, system_file
 from stand_ins import MIB
 from test_storage import FIO, MODES, SECTOR, Disk, device_digest, digest, tool
 
-TROUBLE = "dmesg | grep -iE 'ata[0-9]|ahci|sd[a-z]|ext4' | grep -iE 'err|fail|exception|time|reset'"
+TROUBLE = "dmesg -r | grep -E '^<[0-4]>.*(ata[0-9]|ahci|sd[a-z]|EXT4)|resetting' | grep -v FORCE"
 
 
-def guest(*disks, cmdline=""):
+def guest(folder, *disks, cmdline=""):
+    """Its initrd is fio's, and then one with this kernel's modules."""
+    parts = [BUILD / f"test/linux/initrd-{name}.img" for name in ("fio", "ahci")]
+    (folder / "initrd").write_bytes(b"".join(part.read_bytes() for part in parts))
     return linux(
         kernel=unpacked_kernel(BUILD / "guest/generic/vmlinuz"),
-        initrd=BUILD / "test/linux/initrd-ahci.img",
-        memory="320M",
-        cmdline=f"console=ttyS0 quiet cryptomgr.notests {cmdline}",
+        initrd=folder / "initrd",
+        memory="448M",
+        cmdline=f"console=ttyS0 quiet cryptomgr.notests libata.fua=1 {cmdline}",
         disks=[{"bus": "ahci", **disk} for disk in disks],
     )
 
@@ -26,22 +29,32 @@ def guest(*disks, cmdline=""):
 def find_disks(run, *serials):
     """Waits for the disks, and calls each /dev/SERIAL. Linux numbers them in any order."""
     for serial in serials:
-        page = f"grep -ls {serial} /sys/block/sd*/device/vpd_pg80"
-        run(f"until name=$({page} | cut -d/ -f4) && test -b /dev/$name; do usleep 100000; done")
-        run(
-            f"name=$({page} | cut -d/ -f4); ln -s $name /dev/{serial}; ln -s /sys/block/$name /{serial}"
-        )
+        find = f"name=$(grep -ls {serial} /sys/block/sd*/device/vpd_pg80 | cut -d/ -f4)"
+        run(f"until {find}; test -b /dev/$name; do usleep 100000; done")
+        run(f"{find}; ln -s $name /dev/{serial}; ln -s /sys/block/$name /{serial}")
+
+
+def large_block_disk(path, name):
+    """A GPT image for blocks of 4 KiB, whose one partition is its second MiB."""
+    path.write_bytes(bytes(3 * MIB))
+    script = path.with_suffix(".table")
+    script.write_text(f'label: gpt\nstart=256, size=256, name="{name}"\n')
+    tool("/sbin/fdisk", "-b", "4096", path, input=f"I\n{script}\nw\n".encode())
+    return path
 
 
 def test_linux_verifies_its_sata_disks_through_kills_and_a_bad_sector(tmp_path):
     written = dict.fromkeys(MODES, 4) | {"files": 8}
     disk = Disk(tmp_path / "disk.img", written)
     before = disk.outside(written)
-    worn = Disk(tmp_path / "worn.img", {"worn": 1})
+
+    # A second controller, whose disk has large blocks and a bad one.
+    worn = large_block_disk(tmp_path / "worn.img", "worn")
     rule = f'event = "read_aio"\nerrno = "5"\nsector = "{MIB // SECTOR + 800}"'
     (tmp_path / "rules").write_text(f"[inject-error]\n{rule}\n")
-    drive = f"id=worn,if=none,format=raw,file=blkdebug:{tmp_path}/rules:{worn.path}"
-    options = ["--disk", disk.path, "--", "-drive", drive, "-device", "nvme,drive=worn,serial=worn"]
+    drive = f"id=worn,if=none,format=raw,file=blkdebug:{tmp_path}/rules:{worn}"
+    device = "nvme,drive=worn,serial=worn,logical_block_size=4096,physical_block_size=4096"
+    options = ["--disk", disk.path, "--", "-drive", drive, "-device", device]
     disks = [{"partition": mode, "dma": mode} for mode in MODES]
     disks += [{"partition": "files"}, {"partition": "worn", "read_only": True}]
 
@@ -50,17 +63,23 @@ def test_linux_verifies_its_sata_disks_through_kills_and_a_bad_sector(tmp_path):
     job = f"{FIO} --rw=randwrite --bsrange=512-256k --randseed=$n {jobs} >/fio.log 2>&1"
     load = f"n=0; while {job} && ! test -e /enough; do n=$((n + 1)); done; touch /ended"
 
-    with running(tmp_path, [guest(*disks)], *options) as system:
+    with running(tmp_path, [guest(tmp_path, *disks)], *options) as system:
 
         def run(command):
             return system.run("linux", command)
+
+        def memory_exits():
+            return system.ctl.table("stats")["linux"]["exits"]["memory"]
 
         def await_writes(mode):
             count = f"$(awk '{{print $5}}' /{mode}/stat)"
             run(f"was={count}; until test {count} != $was -o -e /ended; do usleep 20000; done")
 
         find_disks(run, *written, "worn")
-        assert run("cat /bounce/device/queue_depth /bounce/size") == f"32 {4 * MIB // SECTOR}"
+        assert (
+            run("cd /bounce; cat device/queue_depth queue/fua size") == f"32 1 {4 * MIB // SECTOR}"
+        )
+        assert run("cat /worn/queue/logical_block_size") == "4096"
         assert "MSI" in run("grep ahci /proc/interrupts")
 
         run(f"({load}) >/dev/null 2>&1 & true")
@@ -68,9 +87,15 @@ def test_linux_verifies_its_sata_disks_through_kills_and_a_bad_sector(tmp_path):
             for mode in MODES:
                 await_writes(mode)
                 system.ask("kill", service)
-        run("test ! -e /ended && touch /enough && until test -e /ended; do usleep 100000; done")
+        assert run("test ! -e /ended || cat /fio.log") == ""
+        run("touch /enough; until test -e /ended; do usleep 100000; done")
         assert run("cut -d';' -f5 /fio.log") == "0 0"
         digests = {mode: device_digest(system, "linux", f"/dev/{mode}") for mode in MODES}
+
+        # Two writes issue a command, and its interrupt takes three reads and two writes.
+        exits = memory_exits()
+        run("dd if=/dev/direct of=/dev/null bs=4k count=200 iflag=direct")
+        assert memory_exits() - exits == 7 * 200
 
         run("mke2fs -qF -t ext4 /dev/files && mount /dev/files /mnt && cp /bin/busybox /mnt/file")
         file = run("sync && fstrim /mnt && md5sum /mnt/file && umount /mnt")[:32]
@@ -83,7 +108,7 @@ def test_linux_verifies_its_sata_disks_through_kills_and_a_bad_sector(tmp_path):
             run(f"dmesg -n 1; for n in $(seq 97 103); do ({reads} || echo $n) & done; wait")
             == "100"
         )
-        run("! dd if=/dev/zero of=/dev/worn count=1 oflag=direct")
+        run("! dd if=/dev/zero of=/dev/worn count=1 conv=fsync")
         trouble = run(TROUBLE)
         assert re.search("READ FPDMA QUEUED.*media error", trouble)
         assert "reset" not in trouble
@@ -105,7 +130,7 @@ def test_linux_verifies_its_sata_disks_through_kills_and_a_bad_sector(tmp_path):
 def test_linux_uses_a_sata_ram_disk(tmp_path, cpu, cmdline):
     content = random.Random(2).randbytes(MIB)
     (tmp_path / "seed").write_bytes(content)
-    file = system_file(tmp_path, guest({"image": "seed"}, cmdline=cmdline))
+    file = system_file(tmp_path, guest(tmp_path, {"image": "seed"}, cmdline=cmdline))
     with cairn("run", file, "--cpu", cpu) as session:
         session.expect(PROMPT)
         find_disks(lambda command: shell(session, command), "seed")

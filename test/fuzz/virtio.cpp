@@ -197,7 +197,7 @@ private:
     void step() {
         switch (below(32)) {
         case 0: return touch_registers(rig_.receiving);
-        case 1: return touch_configuration(rig_.receiving);
+        case 1: return touch_configuration(rig_, rig_.receiving.slot);
         case 2: return rig_.poke(2 * below(16 * KiB), u16(below(bit(16))));
         case 3: return lie();
         case 4:

@@ -3,6 +3,7 @@
 #include "lib/ahci.hpp"
 #include "lib/power_of_two.hpp"
 #include <algorithm>
+#include <span>
 
 namespace cairn::vmm::ahci {
 namespace {

@@ -81,7 +81,7 @@ TEST_CASE("IDENTIFY gives the serial number, the real block size and what the di
                                {100, 512},
                                {106, 0x5000},
                                {117, 2048},
-                               {169, 1}})
+                               {169, 0}})
         CHECK(words[word] == value);
 
     CHECK(sata.perform({read_dma, 3, 2}, {{high, 8192}}) == ok);
@@ -187,6 +187,8 @@ TEST_CASE_FIXTURE(Sata, "a write that must be stable ends with one flush") {
 }
 
 TEST_CASE_FIXTURE(Sata, "TRIM discards just its ranges") {
+    CHECK(page({identify})[169] == 1);
+    fill(low, Data(512));
     poke(low, bit(48 + 3) | 16);
     poke(low + 8, u64{77});
     poke(low + 1016, bit(48) | 4095);

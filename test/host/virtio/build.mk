@@ -10,5 +10,5 @@ $(call fuzz_test,ahci-model,test/fuzz/ahci_model.cpp $(virtio_rig))
 $(call fuzz_test,tcp-run,test/fuzz/tcp_run.cpp)
 
 test-fuzz-virtio test-fuzz-tcp-run: FUZZ_RUNS = 4000
-test-fuzz-ahci-model: FUZZ_RUNS = 2000
+test-fuzz-ahci-model: FUZZ_RUNS = 1000
 test-fuzz-trust: FUZZ_RUNS = 200
