@@ -1,7 +1,8 @@
-"""Debian's generic kernel, with its own ahci module, on the VMM's AHCI controller."""
+"""Debian's generic kernel and GRUB, with their own drivers, on the VMM's AHCI controller."""
 
 import random
 import re
+from pathlib import Path
 
 import pytest
 
@@ -120,6 +121,21 @@ def test_linux_verifies_its_sata_disks_through_kills_and_a_bad_sector(tmp_path):
     (tmp_path / "fs").write_bytes(disk.read("files"))
     tool("/sbin/e2fsck", "-fn", tmp_path / "fs")
     assert digest(tool("/sbin/debugfs", "-R", "cat file", tmp_path / "fs")) == file
+
+
+def test_grub_reads_through_the_bios_and_then_with_its_own_driver(tmp_path):
+    content = random.Random(3).randbytes(MIB // 4)
+    place = f"{MIB // SECTOR}+{len(content) // SECTOR}"
+    (tmp_path / "script").write_text(f"md5sum (ahci0){place}\nhalt\n")
+    options = ["-O", "i386-pc", "-p", "/", "-c", tmp_path / "script"]
+    core = tool("grub-mkimage", *options, "ahci", "hashsum", "gcry_md5", "halt")
+    start = Path("/usr/lib/grub/i386-pc/boot.img").read_bytes() + core
+    (tmp_path / "disk").write_bytes(start.ljust(MIB, b"\0") + content)
+    disks = [{"image": "disk", "bus": "ahci"}]
+    grub = {"name": "grub", "boot": "disk", "memory": "16M", "disks": disks}
+    with cairn("run", system_file(tmp_path, grub)) as session:
+        assert session.wait() == 0
+    assert digest(content) in session.output
 
 
 @pytest.mark.long

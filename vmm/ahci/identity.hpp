@@ -12,7 +12,8 @@ inline constexpr u16 max_trim_blocks = 8;  ///< Of ranges, in one TRIM.
 
 /// With larger sectors, Linux 6.1 fails each TRIM before it sends it, and logs a warning.
 constexpr bool can_trim(const block::Unit& unit) {
-    return unit.max_discard != 0 && unit.block_size == ata::data_block_size && !(unit.flags & block::Unit::read_only);
+    return unit.max_discard != 0 && unit.block_size == ata::data_block_size &&
+           !(unit.flags & block::Unit::read_only);
 }
 
 /// What a driver can change, which no reset undoes. Only the write cache makes a difference.
