@@ -15,6 +15,9 @@ namespace cairn::nic {
 /// With a VLAN tag, and without the frame check sequence.
 inline constexpr u32 max_wire_size = net::ethernet_header_size + net::vlan_tag_size + net::max_mtu;
 
+/// In Mb/s, for a NIC that does not tell.
+inline constexpr u32 nominal_speed = 10'000;
+
 /// Lends slots to the NIC, one to a descriptor, and passes on the frames that it fills them with.
 /// The NIC's ring starts at descriptor 0 in each life, wherever the queue stands.
 class Inbound {

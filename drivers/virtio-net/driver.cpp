@@ -11,9 +11,6 @@ constexpr u16 modern_id = first_pci_device + 1, transitional_id = 0x1000;
 
 constexpr u64 command_timeout = 5 * Waiter::second, flush_timeout = 100 * Waiter::millisecond;
 
-/// In Mb/s, for a device that does not tell.
-constexpr u32 nominal_speed = 10'000;
-
 /// Leaves out what depends on a feature that is missing (section 5.1.3.1).
 u64 choose_features(u64 offered) {
     using namespace net_feature;
@@ -232,7 +229,7 @@ Outcome<> Driver::follow_link() {
     u32 speed = field(net_feature::speed, offsetof(NetConfiguration, speed), 4).value_or(0);
     TRY(transport_.check_health());
     if (i32(speed) <= 0)
-        speed = nominal_speed;
+        speed = nic::nominal_speed;
     port_.set_speed(state & NetConfiguration::link_up ? speed : 0);
     return {};
 }

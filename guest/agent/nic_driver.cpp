@@ -9,9 +9,6 @@ namespace {
 /// Some drivers make their interface only when the device's firmware has started.
 constexpr u64 interface_timeout = 20 * Waiter::second;
 
-/// In Mb/s, for a driver that does not tell.
-constexpr u32 nominal_speed = 10'000;
-
 // Linux doubles these, and charges at least 600 bytes for a frame. So the socket is full before the
 // interface's queue of 1,000 frames, which would drop them.
 constexpr int send_buffer_size = 256 * KiB, receive_buffer_size = 1 * MiB;
@@ -93,7 +90,7 @@ Outcome<u64> NicDriver::serve() {
 
     Interface::State state = TRY(interface_.state());
     u32 speed = state.has_link ? interface_.speed() : 0;
-    port_.set_speed(state.has_link && speed == 0 ? nominal_speed : speed);
+    port_.set_speed(state.has_link && speed == 0 ? nic::nominal_speed : speed);
 
     // A driver that resets its NIC may start counting anew.
     auto added = [&](u32 rtnl_link_stats::* count) {

@@ -38,13 +38,16 @@ COMMAND_LINE = (
     "sysctl.net.core.default_qdisc=pfifo_fast",
     # A controller's module then has found all its disks by the time that it has loaded.
     "scsi_mod.scan=sync",
-    # The agent has one for each request to a disk, and the default shrinks with the memory.
+    # The agent has a thread for each request to a disk, and the default shrinks with the memory.
     "sysctl.kernel.threads-max=1024",
+    # The clock is the VMM's, and a VM that waits for its CPU is no reason to doubt it.
+    "tsc=nowatchdog",
     # There is one program, and it may do anything.
     "mitigations=off init_on_alloc=0 audit=0 lsm=capability",
     f"cryptomgr.notests initcall_blacklist={NEEDLESS_STEPS}",
 )
 
+# The generic kernel ends at 74 MiB. The rest is for drivers with large rings or many commands.
 BASE_MEMORY = 96 << 20
 
 
