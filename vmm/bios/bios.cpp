@@ -104,10 +104,10 @@ void Bios::dispatch(u8 vector, Call& call) {
     video_.watch_line();
     switch (vector) {
     case timer: system_.count_tick(); return video_.note_tick();
-    case video: return video_.serve(call);
+    case video: keyboard_.note_work(); return video_.serve(call);
     case equipment_list: call.ax = data::equipment.get(memory_); return;
     case memory_size: call.ax = data::memory_kib.get(memory_); return;
-    case disk: return disks_.serve(call);
+    case disk: keyboard_.note_work(); return disks_.serve(call);
     case system: return system_.serve(call);
     case keyboard: video_.note_pause(); return keyboard_.serve(call);
     case next_bootstrap: video_.note_pause(); return disks_.boot_next(call);

@@ -9,7 +9,7 @@ namespace {
 /// So many polls in a row, each within `poll_gap` of the last, are taken for a wait. A program that
 /// works between its polls is not slowed. Times are microseconds.
 constexpr unsigned polls_in_a_wait = 8;
-constexpr u64 poll_gap = 1000, nap = 20'000;
+constexpr u64 poll_gap = 1000, nap = 50'000;
 
 /// An ESC that nothing follows for so long is the key of that name.
 constexpr u64 sequence_patience = 100'000;

@@ -14,6 +14,9 @@ public:
 
     void serve(Call& call);
 
+    /// A guest that loads or draws between its polls is not waiting for a key.
+    void note_work() { polls_ = 0; }
+
 private:
     void read(Call& call);
     void poll(Call& call);

@@ -6,8 +6,8 @@ namespace {
 constexpr int columns = Screen::columns, rows = Screen::rows;
 constexpr u8 colour_text = 3, plain = Screen::Cell{}.colours;
 
-/// The guest has stopped drawing if it has not for a fiftieth of a second.
-constexpr u64 quiet_times_per_second = 50;
+/// The guest has stopped drawing if it has not for a tenth of a second.
+constexpr u64 quiet_times_per_second = 10;
 
 enum Function : u8 {
     select_mode = 0x00,

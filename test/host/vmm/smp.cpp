@@ -38,8 +38,8 @@ u64 hypercall(Player& player, u64 number, u64 second_argument) {
 
 /// All run in protected mode, with their x2APICs and interrupts on.
 struct Smp : Rig {
-    explicit Smp(const std::vector<u16>& host_cpus = {0, 1, 2})
-        : Rig(Virtualization::vt_x, true, {host_cpus}) {
+    explicit Smp(const std::vector<u16>& host_cpus = {0, 1, 2}, u64 ram_size = 64 * KiB)
+        : Rig(Virtualization::vt_x, true, {.host_cpus = host_cpus, .ram_size = ram_size}) {
         enable_apic(*this);
         for (Player& other : others) {
             send(*this, other.cpu->number(), init);
@@ -329,6 +329,27 @@ TEST_CASE("the lock excludes, sleeps instead of spinning, and leaves nobody asle
             std::this_thread::yield();
     }
     CHECK(total == thread_count * rounds);
+}
+
+TEST_CASE("any vCPU can wait in the BIOS for a key, asleep and with interrupts enabled") {
+    std::vector<u8> storage(GuestStart::bios_storage_size);
+    Smp rig({0, 1, 2}, 2 * MiB);
+    rig.machine->attach_bios({reinterpret_cast<u64>(storage.data()), storage.size()});
+    constexpr u16 stub = bios::rom::stub(0x16).offset;
+    for (Player* player : std::initializer_list<Player*>{&rig, &rig.second}) {
+        enter_real_mode(player->guest, 0xf000, stub);
+        for (int round = 0; round < 2; ++round)
+            player->exit(Exit::instruction);
+        CHECK(player->sleeps != 0);
+        CHECK(player->guest.rip == stub);
+        CHECK((player->guest.rflags & rflags::interrupt));
+
+        rig.type("a");
+        rig.exit(Exit::recall);
+        player->exit(Exit::instruction);
+        CHECK(player->guest.rip == stub + 2);
+        CHECK(player->guest.gpr[rax] == 0x1e61);
+    }
 }
 
 }  // namespace cairn::vmm::test
