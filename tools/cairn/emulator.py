@@ -192,8 +192,8 @@ def qemu_command(
         # The firmware must not prefer a boot loader that a guest has written to a disk.
         *("-device", "ide-cd,drive=cd,bus=ide.2,bootindex=1"),
         *devices,
-        # After the others, since an AMD IOMMU takes the first free slot and cannot be moved.
-        *("-device", "VGA"),
+        # Slot 1 is an AMD IOMMU's, which cannot be moved, and the slots after it are spoken for.
+        *("-device", "VGA,addr=0x1e" if machine.iommu == "amd-vi" else "VGA"),
         *("-chardev", f"socket,id=com1,fd={serial_descriptor}", "-serial", "chardev:com1"),
         *(uefi_arguments() if machine.firmware == "uefi" else ()),
         *(("-icount", "shift=0") if machine.icount else ()),
