@@ -252,7 +252,9 @@ def test_linux_moves_data_between_its_nvme_and_its_82599_beside_another_guest(tm
             system.session.expect("[neighbour] done")
         assert "FAILED" not in system.session.output
         linux.exchange_data(DATA[::-1], 3)
-        assert exits_of(system, "linux")["memory"] == before["memory"]  # No register has trapped.
+
+        # That took hundreds of accesses to registers. Only those to an MSI-X table may trap.
+        assert exits_of(system, "linux")["memory"] - before["memory"] < 20
 
 
 @pytest.mark.long
