@@ -41,17 +41,6 @@ Result<Function, Problem> parse_function(string_view key, string_view text) {
                      "device, as in \"8086:10fb\"; lspci -nn shows both");
 }
 
-Text<16> text_of(const Function& function) {
-    if (!function.address)
-        return Text<16>("{:04x}:{:04x}", function.id >> 16, bits(function.id, 15, 0));
-    Device device = *function.address;
-    Text<16> name;
-    if (device >> 16)
-        name.append("{:04x}:", device >> 16);
-    name.append("{:02x}:{:02x}.{}", bits(device, 15, 8), bits(device, 7, 3), bits(device, 2, 0));
-    return name;
-}
-
 bool names(const Module& module, const Function& function) {
     return std::ranges::count(std::span(module.functions, module.function_count), function) ||
            (function.id && std::ranges::count(module.pci_ids, function.id));
@@ -59,7 +48,7 @@ bool names(const Module& module, const Function& function) {
 
 Checked add_function(Module& module, string_view key, const Function& function) {
     if (names(module, function))
-        return problem(key, "{} names {} twice; remove one{}", key, text_of(function),
+        return problem(key, "{} names {} twice; remove one{}", key, function.text(),
                        function.address ? "" : ", or tell two such devices apart by address");
     if (module.role == Role::driver && !function.address) {
         u32* vacant = std::ranges::find(module.pci_ids, 0U);
@@ -81,7 +70,7 @@ Checked check_is_free(std::span<const Module> earlier, const Module& module,
     for (const Module& other : earlier) {
         if (!other.problem && names(other, function) &&
             (function.address || (other.is_vm() && module.is_vm())))
-            return problem("pci", "{} is already given to {} \"{}\"; {}", text_of(function),
+            return problem("pci", "{} is already given to {} \"{}\"; {}", function.text(),
                            other.role == Role::guest ? "guest" : "driver", other.name,
                            function.address ? "a device has one owner, so remove one of the two"
                                             : "if there are two such devices, write their "

@@ -1,6 +1,7 @@
 // What one line of the module list can say: its role, and that role's keys.
 #pragma once
 
+#include "lib/pci_name.hpp"
 #include "root/lifecycle.hpp"
 #include "root/words.hpp"
 #include <cairn/network.hpp>
@@ -57,6 +58,10 @@ struct Module {
         u32 id = 0;  ///< The vendor is in the high half.
 
         bool operator==(const Function&) const = default;
+
+        Text<16> text() const {
+            return address ? pci_name(*address) : Text<16>("{:04x}:{:04x}", id >> 16, u16(id));
+        }
     };
 
     /// See NetStart::Network.

@@ -238,6 +238,9 @@ Checked ModuleList::check_disks(size_t index) const {
     if (guest.disk_count && !find(Role::blksvc))
         return problem("disk0", "it has disks, but there is no blksvc module; add \"module2 "
                                 "/cairn/blksvc blksvc\"");
+    if (guest.is_driver_vm() && guest.serves == Protocol::block && !find(Role::blksvc))
+        return problem("serves", "it serves disks, but no guest has one; give a guest one of its "
+                                 "partitions, or remove it");
     TRY(check_direct_disks(modules(), guest));
     auto writes = [](const Module::Disk& disk) { return !disk.is_image && !disk.read_only; };
     size_t total = 0;

@@ -190,8 +190,7 @@ const Module* driver_for(const Function& function, std::span<const Module> modul
 }
 
 Result<Entry*, Refusal> Inventory::find_free(const Module::Function& wanted) const {
-    auto name = wanted.address ? pci_name(*wanted.address)
-                               : Text<16>("{:04x}:{:04x}", wanted.id >> 16, u16(wanted.id));
+    auto name = wanted.text();
     Entry* found = nullptr;
     size_t count = 0;
     Text<128> addresses;

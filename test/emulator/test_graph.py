@@ -7,11 +7,12 @@ import re
 
 import pytest
 
+from cairn.build import DISK_DRIVERS
 from harness import SOURCE, cairn, linux, system_file
 from outside import outside
 
 AUDIT = re.compile(r"\[root\] audit (\S+): (\w+) (0x\w+)(?: (0x\w+) rights (0x\w+))?")
-SERVICES = ("serial", "console", "blksvc", "nvme", "netsvc", "netsvc/back", "virtio-net")
+GUESTS = ("admin", "web", "db")
 KIND_OF_SPACE = {"port": "ports", "device": "interrupt"}
 ACCESS = ("read", "write", "execute")
 KIND_OF_RIGHT = {
@@ -46,7 +47,7 @@ def handed_out(output):
     for line in output.splitlines():
         if line.startswith("[root] audit"):
             name, space, base, size, bits = AUDIT.fullmatch(line).groups()
-            holder = name if name in SERVICES else f"{name}/vmm"
+            holder = f"{name}/vmm" if name in GUESTS else name
             if space == "dma":
                 holder, space = f"{name}/device", "memory"
             span = range(int(base, 16), int(base, 16) + int(size or "1", 16))
@@ -90,8 +91,16 @@ NETWORKS = [
 ]
 
 
-@pytest.mark.parametrize("manage", [True, False], ids=["manage", "devices"])
-def test_the_graph_shows_all_that_root_hands_out_and_nothing_else(tmp_path, manage):
+DRIVER_VMS = [
+    {"name": "vmx", "serves": "net", "pci": "15ad:07b0", "modules": "vmxnet3"},
+    {"name": "scsi", "serves": "block", "pci": "00:11.0", "modules": "vmw_pvscsi"},
+]
+VM_DEVICES = ("--nic", "vmxnet3", "--", "-device", "edu,addr=10", "-device", "pvscsi,addr=11")
+
+
+@pytest.mark.parametrize("kind", ["manage", "devices", "vms"])
+def test_the_graph_shows_all_that_root_hands_out_and_nothing_else(tmp_path, kind):
+    manage = kind == "manage"
     disks, networks = ({}, []) if manage else (DISKS, NETWORKS)
     nics = [{"network": network["name"]} for network in networks]
     (tmp_path / "initrd").write_bytes(bytes(39 * 512))
@@ -104,14 +113,18 @@ def test_the_graph_shows_all_that_root_hands_out_and_nothing_else(tmp_path, mana
         linux("web", cpus=3, memory="99M", disks=disks.get("web", []), nics=nics),
         linux("db", initrd="initrd", memory="96M", disks=disks.get("db", []), nics=nics[2:]),
     ]
-    system = system_file(tmp_path, *guests, audit=True, network=networks)
-    with cairn("graph", system, "--nic", "virtio", "--format", "json") as session:
+    drivers, devices = (DRIVER_VMS, VM_DEVICES) if kind == "vms" else ([], ("--nic", "virtio"))
+    if drivers:
+        guests[1]["pci"] = "00:10.0"
+        guests[2] = {"name": "db", "boot": "disk", "memory": "8M", "disks": [{"partition": "db"}]}
+    system = system_file(tmp_path, *guests, audit=True, network=networks, driver=drivers)
+    with cairn("graph", system, *devices[:2], "--format", "json") as session:
         assert session.wait() == 0
     resources = json.loads(session.output)["resources"]
-    machine = ("--cpus", "1", "--disk", tmp_path / "disk.img", "--nic", "virtio")
+    machine = ("--cpus", "1", "--disk", tmp_path / "disk.img", *devices)
     with outside() as world, cairn("run", system, *machine, through=world.enter) as session:
-        for _ in guests:  # They start in the order in which their RAM is ready.
-            session.expect(re.compile(r"\[root\] guest \w+: started"))
+        names = [*GUESTS, *(each["name"] for each in drivers), *([] if manage else DISK_DRIVERS)]
+        session.expect_all(*(rf"\[root\] (guest )?{name}: started" for name in names))
     amounts = handed_out(session.output)
     assert differences(resources, amounts) == []
 

@@ -84,7 +84,7 @@ def test_a_nic_puts_only_its_traffic_in_reach_of_the_network_stack(graph):
     assert beyond_the_core("none", allow_no_iommu=True) == {name: {"all"} for name in uplink}
 
 
-STACK = ["blksvc", "nvme", "nvme/device"]
+STACK = ["blksvc", "nvme", "nvme/device", "ahci", "ahci/device"]
 
 
 def test_only_a_direct_disk_puts_the_disk_stack_in_reach_of_memory(graph, tmp_path):
@@ -99,10 +99,10 @@ def test_only_a_direct_disk_puts_the_disk_stack_in_reach_of_memory(graph, tmp_pa
     def reach(guest):
         return [guests[guest]["trusts"].get(name, {}).get("secrecy") for name in STACK]
 
-    assert reach("web") == ["disk0, disk1", "disk0", "disk0"]
-    assert reach("db") == ["all"] * 3
-    assert reach("ram") == ["disk0", None, None]
-    assert reach("none") == [None] * 3
+    assert reach("web") == ["disk0, disk1", *["disk0"] * 4]
+    assert reach("db") == ["all"] * 5
+    assert reach("ram") == ["disk0", *[None] * 4]
+    assert reach("none") == [None] * 5
     assert guests["web"]["bases"]["memory"]["components"] == CORE
     direct = guests["db"]["bases"]["memory"]
     assert direct["components"][3:] == STACK
@@ -112,7 +112,23 @@ def test_only_a_direct_disk_puts_the_disk_stack_in_reach_of_memory(graph, tmp_pa
 def test_without_an_iommu_every_guest_trusts_the_disk_stack(graph):
     guests = (linux("web"), linux("db", disks=[{"partition": "db"}]))
     memory = graph(*guests, allow_no_iommu=True)["guests"]["web"]["bases"]["memory"]
-    assert memory["components"] == [*CORE, *STACK]
+    assert {*memory["components"]} == {*CORE, *STACK}
+
+
+def test_an_assigned_device_reaches_its_guest_and_a_driver_vm_only_what_it_carries(graph):
+    drivers = [
+        {"name": "nic", "serves": "net", "pci": "03:00.0"},
+        {"name": "raid", "serves": "block", "pci": "1000:005d"},
+    ]
+    web = linux("web", nics=[{"network": "lan"}], disks=[{"partition": "web"}])
+    networks = [{"name": "lan"}]
+    guests = graph(web, linux("db", pci="04:00.0"), driver=drivers, network=networks)["guests"]
+    assert guests["web"]["bases"]["memory"]["components"] == CORE
+    for driver, part in (("nic", "nic0"), ("raid", "disk0")):
+        for name in (driver, f"{driver}/linux", f"{driver}/device"):
+            assert {*guests["web"]["trusts"][name].values()} == {part}
+    assert list(guests["db"]["trusts"]) == ["kernel", "root", "db/vmm", "db/device", *SERVICES]
+    assert "db/device" in guests["db"]["bases"]["memory"]["components"]
 
 
 def test_guests_that_share_a_partition_trust_each_other_with_it(graph):

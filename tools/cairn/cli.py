@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from cairn import commands, disks, guest_image
 from cairn.archive import default_cache
-from cairn.build import NIC_DRIVER_OF, Build
+from cairn.build import Build
 from cairn.ctl import BAUD_RATES
 from cairn.drawing import FORMATS
 from cairn.emulated_nic import NICS
@@ -260,9 +260,8 @@ def make_parser() -> Parser:
     graph.add_argument("--format", choices=FORMATS, default="text", help="(default: text)")
     graph.add_argument(
         "--nic",
-        choices=NIC_DRIVER_OF,
-        default="e1000e",
-        help="the NIC of networks whose uplink names no driver (default: %(default)s)",
+        choices=NICS,
+        help="the NIC of networks whose uplink names no driver (default: a driver VM's, or e1000e)",
     )
     backtrace.add_argument("log", metavar="LOG", help="saved console output, or - for stdin")
     return parser

@@ -13,7 +13,7 @@ from pathlib import Path
 from cairn import emulator
 from cairn.authority import make_graph
 from cairn.backtrace import explain_log
-from cairn.build import NIC_DRIVER_OF, Build
+from cairn.build import Build
 from cairn.check import check_system
 from cairn.control import serve_control
 from cairn.ctl import ask, open_line
@@ -151,7 +151,7 @@ def ctl(options: argparse.Namespace, _: Build) -> int:
 
 def graph(options: argparse.Namespace, build: Build) -> int:
     system = checked_system(options.file, build)
-    lines = FORMATS[options.format](make_graph(system, build, NIC_DRIVER_OF[options.nic]))
+    lines = FORMATS[options.format](make_graph(system, build, options.nic))
     sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
     return 0
 

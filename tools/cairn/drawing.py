@@ -4,8 +4,8 @@ import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 
-from cairn.authority import WHOLE, Goal, Graph, Kind, Resource
 from cairn.errors import printable
+from cairn.graph import WHOLE, Goal, Graph, Kind, Resource
 from cairn.programs import CodeSize, code_size
 from cairn.sizes import MEBIBYTE, format_size
 

@@ -235,7 +235,7 @@ def machine_nic(system: System, cpu: str) -> str:
         driver.name: nic
         for driver in system.drivers
         for nic, identity in NIC_IDS.items()
-        if driver.serves == "net" and identity in map(str.lower, driver.pci)
+        if driver.serves == "net" and driver.names(identity)
     }
     nics |= vms.items()
     named = [*(network.uplink for network in system.networks), *vms]

@@ -116,6 +116,10 @@ class Driver:
     memory: int | None = None
     start_timeout: str | None = None
 
+    def names(self, function: str) -> bool:
+        """`function` is an address or an ID, as lspci writes it."""
+        return any(each.lower().removeprefix("0000:") == function for each in self.pci)
+
 
 @dataclass(frozen=True)
 class System:

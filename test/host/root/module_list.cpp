@@ -98,6 +98,7 @@ TEST_CASE("a broken line is named with its key, cause and fix, and harms no othe
         {"driver name=d class=1 -- quiet", "5|--|"},
         {"driver name=d class=1 kernel=k", "5|serves|"},
         {"driver name=d class=1 serves=net kernel=absent", "5|kernel|"},
+        {"driver name=d class=1 serves=block kernel=k", "it serves disks, but no guest has one; "},
         {"driver name=nvme class=1 serves=net kernel=k", "belongs to a part of the system"},
         {"driver name=good class=1", "module 4 already has this name"},
         {"guest kernel=k name=nvme", "belongs to a part of the system"},
