@@ -93,9 +93,9 @@ NETWORKS = [
 
 DRIVER_VMS = [
     {"name": "vmx", "serves": "net", "pci": "15ad:07b0", "modules": "vmxnet3"},
-    {"name": "scsi", "serves": "block", "pci": "00:11.0", "modules": "vmw_pvscsi"},
+    {"name": "raid", "serves": "block", "pci": "00:11.0"},
 ]
-VM_DEVICES = ("--nic", "vmxnet3", "--", "-device", "edu,addr=10", "-device", "pvscsi,addr=11")
+VM_DEVICES = ("--nic", "vmxnet3", "--", "-device", "edu,addr=10", "-device", "edu,addr=11")
 
 
 @pytest.mark.parametrize("kind", ["manage", "devices", "vms"])

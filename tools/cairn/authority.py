@@ -84,6 +84,7 @@ def add_driver_vms(graph: Graph, system: System) -> None:
             add_program(graph, "vmm", dict.fromkeys(names, 2))
     for name, driver in instances.items():
         add_vm(graph, name, name, image_for(driver, graph.build).memory, 1)
+        graph.add(f"idle time of {name}", Kind.SC, {name: ("schedule",)})
         add_functions(graph, name, name, device_of(name), 1)
 
 

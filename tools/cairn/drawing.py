@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import textwrap
 from collections.abc import Iterator, Sequence
 
 from cairn.errors import printable
@@ -10,6 +11,7 @@ from cairn.programs import CodeSize, code_size
 from cairn.sizes import MEBIBYTE, format_size
 
 MOST_NAMED_SHARERS = 2
+SHARERS_WIDTH = 26
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +86,12 @@ def authority_tree(graph: Graph) -> Iterator[str]:
         for each in sorted(held, key=lambda resource: len(resource.holders) > 1):
             rights = " ".join(each.holders[holder])
             kind = f"   {trunk}    {each.kind}"
-            rows.append([kind, caption(each), rights, sharers(graph, each, holder)])
+            shared = sharers(graph, each, holder)
+            first, *rest = textwrap.wrap(
+                shared, SHARERS_WIDTH, break_on_hyphens=False, break_long_words=False
+            ) or [""]
+            rows.append([kind, caption(each), rights, first])
+            rows += ([f"   {trunk}", "", "", f"  {more}"] for more in rest)
     for index, line in enumerate(aligned(rows)):
         if index in heads:
             yield heads[index]
