@@ -8,12 +8,6 @@ constexpr u64 storage_area = u64{1} << 45, bar_area = storage_area + largest_bar
 
 constexpr u64 handler_stack_size = 2 * page_size;
 
-/// Where the guest has its RAM.
-std::array<PhysicalRange, 2> guest_ranges(u64 ram_size) {
-    u64 low = std::min(ram_size, guest_hole);
-    return {{{0, low}, {guest_high_ram, ram_size - low}}};
-}
-
 }  // namespace
 
 // Setting up.
@@ -21,8 +15,13 @@ std::array<PhysicalRange, 2> guest_ranges(u64 ram_size) {
 Result<void, Refusal> Assignment::open(const Process& vmm, Semaphore wakeup, u64 ram_size) {
     TRY(holding_.claim(false));
     std::span functions = holding_.functions();
-    for (const Holding::Function& function : functions)
-        TRY(check(function, ram_size));
+    for (const Holding::Function& function : functions) {
+        TRY(pci::check_regions(function.entry, boot_info().dma_regions, ram_size));
+        if (!function.control.message_count())
+            return Refusal(
+                "device {}: its MSI-X table lies outside its registers; update its firmware",
+                pci_name(function.entry.device));
+    }
     if (auto created = create_lasting_parts(); !created)
         return Refusal("{}", explain(created.error()));
 
@@ -38,24 +37,6 @@ Result<void, Refusal> Assignment::open(const Process& vmm, Semaphore wakeup, u64
         for (GuestFunction::Message& given : std::span(share.given.messages, count)) {
             auto [address, data] = TRY(holding_.route(function, vmm, wakeup, badge++));
             given = {address, data};
-        }
-    }
-    return {};
-}
-
-Result<void, Refusal> Assignment::check(const Holding::Function& function, u64 ram_size) const {
-    auto name = pci_name(function.entry.device);
-    if (!function.control.message_count())
-        return Refusal("device {}: its MSI-X table lies outside its registers; update its firmware",
-                       name);
-    for (u64 rest = function.entry.regions; rest; rest &= rest - 1) {
-        PhysicalRange region = boot_info().dma_regions[std::countr_zero(rest)];
-        for (PhysicalRange ram : guest_ranges(ram_size)) {
-            if (overlap(region, ram))
-                return Refusal("device {}: the firmware has reserved memory at {:#x} for it, where "
-                               "the guest has RAM; give the guest less memory, or keep the "
-                               "firmware from using the device",
-                               name, region.base);
         }
     }
     return {};

@@ -34,7 +34,6 @@ private:
         GuestFunction given;
     };
 
-    Result<void, Refusal> check(const Holding::Function& function, u64 ram_size) const;
     Result<void> create_lasting_parts();
     Result<void> expose_ram(const Process& vmm) const;
     Result<void> create_handlers(const Process& vmm) const;

@@ -35,6 +35,9 @@ void Drivers::match(Memory& memory, Terminal& terminal, Devices& devices, const 
         if (!module)
             continue;
         has_seen_disk |= module->serves == Protocol::block;
+        if (function.owner && (module->is_driver_vm() || module->function_count))
+            log("{}: device {} is given to {}", module->name, pci_name(function.device),
+                function.owner->title());
         if (function.owner)
             continue;
         size_t number = size_t(module - modules.data());

@@ -189,6 +189,20 @@ const Module* driver_for(const Function& function, std::span<const Module> modul
     return rank(best) == Match::none ? nullptr : &best;
 }
 
+Result<void, Refusal> check_regions(const Entry& entry, std::span<const PhysicalRange> regions,
+                                    u64 ram_size) {
+    u64 low = std::min(ram_size, guest_hole);
+    for (u64 rest = entry.regions; rest; rest &= rest - 1) {
+        PhysicalRange region = regions[std::countr_zero(rest)];
+        if (overlap(region, {0, low}) || overlap(region, {guest_high_ram, ram_size - low}))
+            return Refusal("device {}: the firmware has reserved memory at {:#x} for it, where the "
+                           "guest has RAM; give the guest less memory, or keep the firmware from "
+                           "using the device",
+                           pci_name(entry.device), region.base);
+    }
+    return {};
+}
+
 Result<Entry*, Refusal> Inventory::find_free(const Module::Function& wanted) const {
     auto name = wanted.text();
     Entry* found = nullptr;

@@ -41,6 +41,10 @@ struct Entry : Function {
 /// The first that names its address, or else its ID, or else its class. Null if there is none.
 const Module* driver_for(const Function& function, std::span<const Module> modules);
 
+/// A function's reserved regions keep their addresses, so a guest cannot have RAM there.
+Result<void, Refusal> check_regions(const Entry& entry, std::span<const PhysicalRange> regions,
+                                    u64 ram_size);
+
 /// Functions that can reach each other or pass for each other form a group. A guest gets a group
 /// whole. A driver gets one function of it, and the rest stay idle.
 class Inventory {

@@ -25,7 +25,9 @@ def edu_driver(name, pci, memory="2M"):
 
 
 def refusal(session, name):
-    return re.search(rf"\[root\] {name}: refused: module \d+: (.*)\n", session.output)[1]
+    found = re.search(rf"\[root\] {name}: refused: module \d+: (.*)\n", session.output)
+    assert found, (name, session.output[:6000])
+    return found[1]
 
 
 def test_what_cannot_be_assigned_is_refused_with_its_reason_and_listed():
@@ -37,14 +39,13 @@ def test_what_cannot_be_assigned_is_refused_with_its_reason_and_listed():
         "pcie-pci-bridge,id=conventional,addr=0x13",
         f"{EDU},bus=conventional,addr=1",
         f"{EDU},bus=conventional,addr=2",
-        "pcie-root-port,id=slot,chassis=1,addr=0x14",
-        "x3130-upstream,id=switch,bus=slot",
+        "pcie-root-port,id=above,chassis=1,addr=0x14",
+        "x3130-upstream,id=switch,bus=above",
         *(f"xio3130-downstream,id=down{n},bus=switch,chassis=2,slot={n}" for n in (0, 1)),
         *(f"nvme,serial=behind{n},bus=down{n}" for n in (0, 1)),
         *(f"nvme,serial=big{n},addr={0x18 + n:#x}" for n in range(6)),
     ]
     refused = {
-        "twice": ("00:10.0", "00:10.0: it is given to guest first already; name it only once"),
         "absent": ("00:0f.0", "00:0f.0: this machine has none; .*ctl devices"),
         "unknown": ("1234:5678", "1234:5678: this machine has none; .*ctl devices"),
         "vague": ("1234:11e8", "has 5; name one by its address: 00:10.0 00:11.0 00:11.1 01:01.0"),
@@ -53,6 +54,7 @@ def test_what_cannot_be_assigned_is_refused_with_its_reason_and_listed():
         "bridged": ("01:01.0", "from 01:02.0: they share a requester ID; give the guest all"),
         "host": ("00:00.0", "00:00.0: it is a bridge or an IOMMU; "),
         "sata": ("00:1f.2", "from 00:1f.0: there is no ACS between them; try another slot"),
+        "twice": ("8086:2922", "00:1f.2: it is given to guest sata already; name it only once"),
     }
     modules = with_services(
         DATA,
@@ -74,8 +76,13 @@ def test_what_cannot_be_assigned_is_refused_with_its_reason_and_listed():
     assert "00:10.0 has no reset" in root_lines(session, "first")[0]
 
     assert rows["00:10.0"] | {"group": 0} == {
-        **{"address": "00:10.0", "id": "1234:11e8", "class": "00ff00", "group": 0},
-        **{"owner": "first", "assignable": True, "reason": None},
+        "address": "00:10.0",
+        "id": "1234:11e8",
+        "class": "00ff00",
+        "group": 0,
+        "owner": "first",
+        "assignable": True,
+        "reason": None,
     }
     assert (rows["04:00.0"]["owner"], rows["00:11.1"]["owner"]) == ("nvme", None)
     groups = {}

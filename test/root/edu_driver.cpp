@@ -76,8 +76,8 @@ void try_out(Edu edu) {
 
 void component_main(Message*) {
     log_to_console();
-    for (u8 index = 0; index < Edu::start().function_count; ++index)
-        try_out({index});
+    for (u32 index = 0; index < Edu::start().function_count; ++index)
+        try_out({u8(index)});
     if (Edu{max_guest_functions}.configure(0, 4) != ~0U)
         finish(Ending::failed);
 

@@ -213,6 +213,21 @@ TEST_CASE_FIXTURE(Machine, "a guest names one function that is free, by its addr
     CHECK(found({{}, 0x8086'10fb}).contains("01:00.0: it is given to guest web already"));
 }
 
+TEST_CASE("a guest cannot have RAM where its function has a reserved region") {
+    const PhysicalRange regions[] = {
+        {1 * GiB, MiB}, {guest_hole, MiB}, {guest_high_ram + MiB, MiB}};
+    auto refusal = [&](u64 used, u64 ram_size) {
+        Entry entry{{nvme}};
+        entry.regions = used;
+        auto outcome = check_regions(entry, regions, ram_size);
+        return outcome ? "" : std::string(outcome.error());
+    };
+    CHECK((refusal(0b111, 1 * GiB) == "" && refusal(0b110, guest_hole + MiB) == ""));
+    CHECK(refusal(0b111, 1 * GiB + MiB)
+              .contains("01:00.0: the firmware has reserved memory at 0x40000000"));
+    CHECK(refusal(0b110, guest_hole + 2 * MiB).contains("at 0x100100000"));
+}
+
 TEST_CASE("a driver that names an address comes before one with an ID, and that before a class") {
     System system({"blksvc", "driver name=class class=0x010802 serves=block",
                    "driver name=id id=1b36:0010 serves=block",
