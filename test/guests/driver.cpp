@@ -5,9 +5,8 @@
 namespace guest {
 namespace {
 
-constexpr uintptr_t start = 0xf000'0000, control = 0xf000'1000, channel = 0xf020'0000,
-                    windows = 0xf060'0000;
-constexpr uintptr_t life = start + 8, windows_size = start + 32;
+constexpr uintptr_t start = 0xf000'0000, control = 0xf000'1000, channel = 0xf020'0000;
+constexpr uintptr_t life = start + 8;
 constexpr uintptr_t ping = control, pong = control + 8, client_life = control + 24,
                     settled_life = control + 28;
 constexpr u32 block_channel_size = 140 << 10;
@@ -33,7 +32,6 @@ void garble() {
     for (int round = 0; round < 16; ++round) {
         u32 client = peek<u32>(client_life);
         scribble(channel, block_channel_size);
-        scribble(windows, peek<u32>(windows_size));
         poke(channel, client);
         write_register(signal, 0);
     }
@@ -53,10 +51,9 @@ void guest_main(const BootInformation& boot) {
     while (starts_with(role, "never-serves"))
         poke(pong, peek<u32>(ping));
     if (starts_with(role, "hangs") && peek<u32>(life) == 1) {
-        for (;;) {
-            poke(settled_life, peek<u32>(client_life));
-            asm volatile("cli; hlt");
-        }
+        while (peek<u32>(client_life) == 0) {}
+        poke(settled_life, peek<u32>(client_life));
+        asm volatile("cli; hlt");
     }
 }
 
