@@ -8,25 +8,29 @@ import pytest
 
 from cairn.emulator import Machine
 from cairn.image import Module
-from harness import BUILD, PATIENCE_SECONDS, boot, component, running, with_services
+from harness import BUILD, PATIENCE_SECONDS, PROMPT, boot, component, running, with_services
 from outside import outside
 from stand_ins import DATA
 from test_graph import AUDIT
 from test_storage import FIO, Disk, device_digest, digest, guest
 
-DRIVERS = [
-    {"name": "vmx", "serves": "net", "pci": ["15ad:07b0"], "modules": ["vmxnet3"]},
-    {"name": "scsi", "serves": "block", "pci": ["15ad:07c0"], "modules": ["vmw_pvscsi"]},
-]
+NIC = {"name": "vmx", "serves": "net", "pci": ["15ad:07b0"], "modules": ["vmxnet3"]}
+
+# QEMU's device, and Linux's modules for it. Its pvscsi is of no use: that passes the IOMMU by.
+CONTROLLERS = {
+    "virtio": ("virtio-scsi-pci,iommu_platform=on", ["virtio_pci", "virtio_scsi"]),
+    "megaraid": ("megasas-gen2", ["megaraid_sas"]),
+    "fusion": ("mptsas1068", ["mptbase mpt_msi_enable_sas=1", "mptsas"]),
+}
 BOTH = ("vmx", "scsi")
 BAD_DRIVER = Module(BUILD / "test/guests/driver", "file name=bad")
 
 
-def pvscsi(disk):
-    """It has no reset of its own, so it gets a port that can reset it."""
+def scsi_controller(device, disk):
+    """It is alone behind a port, which can reset it."""
     return [
         *("-device", "pcie-root-port,id=scsi-port,addr=0x10,chassis=16"),
-        *("-device", "pvscsi,id=scsi,bus=scsi-port"),
+        *("-device", f"{device},id=scsi,bus=scsi-port"),
         *("-drive", f"id=scsi-disk,if=none,format=raw,file={disk.path}"),
         *("-device", "scsi-hd,bus=scsi.0,drive=scsi-disk"),
     ]
@@ -104,19 +108,22 @@ MANY_KILLS = [("vmx",), ("scsi",), ("scsi", "blksvc"), BOTH, ("scsi", "scsi")] *
 
 
 @pytest.mark.parametrize(
-    ("iommu", "rounds"),
+    ("iommu", "controller", "rounds"),
     [
-        pytest.param("vt-d", [BOTH], id="once"),
-        pytest.param("vt-d", MANY_KILLS, id="often", marks=pytest.mark.long),
-        pytest.param("amd-vi", MANY_KILLS[:2], id="amd-vi", marks=pytest.mark.long),
+        pytest.param("vt-d", "virtio", [BOTH], id="once"),
+        pytest.param("vt-d", "virtio", MANY_KILLS, id="often", marks=pytest.mark.long),
+        pytest.param("amd-vi", "megaraid", [BOTH], id="megaraid", marks=pytest.mark.long),
+        pytest.param("vt-d", "fusion", [("scsi",)], id="fusion", marks=pytest.mark.long),
     ],
 )
-def test_killing_driver_vms_costs_a_pause_and_no_data(tmp_path, iommu, rounds):
+def test_killing_driver_vms_costs_a_pause_and_no_data(tmp_path, iommu, controller, rounds):
     disk = Disk(tmp_path / "disk.img", {"data": 2, "unused": 1})
     before = disk.outside(["data"])
     web = guest("web", {"partition": "data"}) | {"nics": [{"network": "lan"}]}
-    options = ("--iommu", iommu, "--", *pvscsi(disk))
-    settings = {"driver": DRIVERS, "network": [{"name": "lan"}], "audit": True}
+    device, modules = CONTROLLERS[controller]
+    scsi = {"name": "scsi", "serves": "block", "pci": ["02:00.0"], "modules": modules}
+    options = ("--iommu", iommu, "--", *scsi_controller(device, disk))
+    settings = {"driver": [NIC, scsi], "network": [{"name": "lan"}], "audit": True}
     with (
         outside() as world,
         world.socket() as listener,
@@ -124,6 +131,7 @@ def test_killing_driver_vms_costs_a_pause_and_no_data(tmp_path, iommu, rounds):
     ):
         listener.bind(("127.0.0.1", 0))
         listener.listen()
+        system.session.expect(PROMPT)
         assert device_digest(system, "web", "/dev/vda") == digest(disk.read("data"))
         check_authority(system.session.output)
         echo, writer = Echo(system, listener), Writer(system)
