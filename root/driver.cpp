@@ -15,9 +15,8 @@ Service::Settings settings_for(const Module& module, size_t number,
                                const Text<max_name_length>& name) {
     if (!module.is_driver_vm())
         return {name, module.name, number, driver_quota_pages, true};
-    return {name,   "vmm",
-            number, vmm_quota_pages(module, 1),
-            true,   u16((module.start_timeout_ms + 999) / 1000)};
+    u16 boot_seconds = u16((module.start_timeout_ms + 999) / 1000);
+    return {name, "vmm", number, vmm_quota_pages(module, 1), true, boot_seconds};
 }
 
 }  // namespace
@@ -50,7 +49,7 @@ Result<void, Refusal> Driver::claim(u64 table_pages, size_t service_count) {
     if (!control)
         return Refusal("{}", explain(control.error()));
     service_.open(*control, service_count);
-    lease_.bind(service_.control<DriverControl>().link);
+    lease_.bind(service_.control<DriverControl>().link, service_.boot_seconds());
     if (vm_)
         return vm_->open(table_pages);
 
@@ -104,7 +103,7 @@ u64 Driver::supervise() {
     u64 crashes = service_.life().crashes();
     if (lease_.is_confirmed())
         service_.note_boot();
-    if (service_.watch(!service_.is_booting() && lease_.is_overdue()))
+    if (service_.watch(lease_.is_overdue()))
         note_end(service_.life().crashes() != crashes);
     u64 due = holding_.advance();
     is_stopping_ = due != never;

@@ -8,10 +8,11 @@ namespace cairn::root {
 /// Root's side of a Link: one client's lives, as one server knows them.
 class Lease {
 public:
-    /// Longer than a device may take to give up on a request.
-    static constexpr u64 patience_ms = 120'000;
-
-    void bind(Link& link) { link_ = &link; }
+    /// The server may have to wait for a driver VM that takes `boot_seconds` to boot.
+    void bind(Link& link, u64 boot_seconds) {
+        link_ = &link;
+        patience_ms_ = (request_seconds + boot_seconds) * 1000;
+    }
 
     u32 next_life() const { return life_ + 1; }
 
@@ -25,7 +26,7 @@ public:
         if (!has_client())
             return false;
         link_->client_life = ++life_;
-        extend();
+        deadline_ = now_ms() + patience_ms_;
         return true;
     }
 
@@ -44,17 +45,17 @@ public:
     void renew() {
         link_->client_life = life_;
         link_->settled_life = ~life_;
-        extend();
+        deadline_ = now_ms() + patience_ms_;
     }
 
-    /// While the server waits for a driver VM to boot, which has a limit of its own.
-    void extend() { deadline_ = now_ms() + patience_ms; }
-
 private:
+    /// Longer than a device may take to give up on a request.
+    static constexpr u64 request_seconds = 120;
+
     Link* link_ = nullptr;
     u32 life_ = 0;
     bool is_cleared_ = true;
-    u64 deadline_ = 0;
+    u64 patience_ms_ = 0, deadline_ = 0;
 };
 
 /// Its owner calls `watch` in each round, and `start` when `is_due`.

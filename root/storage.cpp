@@ -90,7 +90,10 @@ Result<void> Storage::create_lasting_parts(size_t service_count) {
 }
 
 Result<void> Storage::create_disk(Disk& disk, PhysicalRange& windows) {
-    disk.lease.bind(service_->control<BlockControl>().disks[&disk - disks_].link);
+    u16 longest_boot = 0;
+    for (Driver* controller : controllers())
+        longest_boot = std::max(longest_boot, controller->service().boot_seconds());
+    disk.lease.bind(service_->control<BlockControl>().disks[&disk - disks_].link, longest_boot);
     disk.channel = TRY(memory_.take(sizeof(block::Channel)));
     disk.window = disk.settings->file ? TRY(memory_.take(disk_window_size))
                                       : cut_off(windows, disk_window_size);
@@ -116,10 +119,6 @@ u64 Storage::supervise() {
             service_->signal();
     }
 
-    if (std::ranges::any_of(controllers(), [](Driver* it) { return it->service().is_booting(); })) {
-        for (Disk& disk : all_disks())
-            disk.lease.extend();
-    }
     auto is_overdue = [](const Disk& disk) { return disk.lease.is_overdue(); };
     if (service_->watch(std::ranges::any_of(all_disks(), is_overdue))) {
         for (Driver* controller : controllers()) {

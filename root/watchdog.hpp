@@ -26,7 +26,7 @@ public:
         return service.map_shared(address, pages_, read_write);
     }
 
-    /// For each life of a driver VM. Until the second, no answer counts as one.
+    /// For each life of a driver VM. Its answers count only once its boot has been noted.
     void await_boot(unsigned seconds) {
         is_booting_ = true;
         max_missed_ = seconds;
