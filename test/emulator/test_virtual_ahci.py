@@ -111,7 +111,7 @@ def test_linux_verifies_its_sata_disks_through_kills_and_a_bad_sector(tmp_path):
         )
         run("! dd if=/dev/zero of=/dev/worn count=1 conv=fsync")
         trouble = run(TROUBLE)
-        assert re.search("READ FPDMA QUEUED.*media error", trouble)
+        assert re.search("READ FPDMA QUEUED.*UNC", trouble)
         assert "reset" not in trouble
         system.ctl("poweroff")
         assert system.session.wait() == 0
@@ -127,9 +127,9 @@ def test_grub_reads_through_the_bios_and_then_with_its_own_driver(tmp_path):
     content = random.Random(3).randbytes(MIB // 4)
     place = f"{MIB // SECTOR}+{len(content) // SECTOR}"
     (tmp_path / "script").write_text(f"md5sum (ahci0){place}\nhalt\n")
-    options = ["-O", "i386-pc", "-p", "/", "-c", tmp_path / "script"]
-    core = tool("grub-mkimage", *options, "ahci", "hashsum", "gcry_md5", "halt")
-    start = Path("/usr/lib/grub/i386-pc/boot.img").read_bytes() + core
+    options = ["-O", "i386-pc", "-p", "/", "-c", tmp_path / "script", "-o", tmp_path / "core"]
+    tool("grub-mkimage", *options, "ahci", "hashsum", "gcry_md5", "halt")
+    start = Path("/usr/lib/grub/i386-pc/boot.img").read_bytes() + (tmp_path / "core").read_bytes()
     (tmp_path / "disk").write_bytes(start.ljust(MIB, b"\0") + content)
     disks = [{"image": "disk", "bus": "ahci"}]
     grub = {"name": "grub", "boot": "disk", "memory": "16M", "disks": disks}

@@ -53,12 +53,6 @@ protected:
         u8 jobs[job_count + 1];
     };
 
-    JobRunner(GuestMemory& memory, const GuestDisk& grant, unsigned number)
-        : Drive(memory, grant, number), state_(grant.window.size) {
-        state_.jobs[bios_job].clear();
-    }
-    ~JobRunner() = default;
-
     Record& record(u8 number) { return state_.jobs[number]; }
 
     /// The largest part whose data is copied.
@@ -100,6 +94,7 @@ protected:
     bool has_strays() const { return state_.strays != 0; }
 
 private:
+    friend Controller;
     friend class block::Client;
 
     static constexpr u8 bios_job = job_count;
@@ -126,6 +121,12 @@ private:
         explicit State(u64 window_size) : slots(window_size) {}
     };
     static_assert(std::is_trivially_copyable_v<State>);
+
+    JobRunner(GuestMemory& memory, const GuestDisk& grant, unsigned number)
+        : Drive(memory, grant, number), state_(grant.window.size) {
+        state_.jobs[bios_job].clear();
+    }
+    ~JobRunner() = default;
 
     Controller& controller() { return static_cast<Controller&>(*this); }
 
