@@ -23,7 +23,7 @@ constexpr u32 of_port(unsigned number) {
 /// 3.1.1. The port count and the slot count are each less one.
 struct Capabilities {
     static constexpr unsigned slots_shift = 8, speed_shift = 20;
-    static constexpr u32 count_mask = 0x1f, multiple_pio_blocks = 1 << 15, ahci_only = 1 << 18,
+    static constexpr u32 multiple_pio_blocks = 1 << 15, ahci_only = 1 << 18,
                          list_override = 1 << 24, staggered_spin_up = 1 << 27, queueing = 1 << 30,
                          wide_addresses = 1u << 31;
     static constexpr u32 handoff = 1 << 0;  ///< In `more_capabilities`.
@@ -46,23 +46,22 @@ namespace port_registers {
 inline constexpr u32 command_list = 0x00, received_fises = 0x08, events = 0x10,
                      enabled_events = 0x14, command = 0x18, task_file = 0x20, signature = 0x24,
                      link_status = 0x28, link_control = 0x2c, link_errors = 0x30, active = 0x34,
-                     issued = 0x38, notifications = 0x3c;
+                     issued = 0x38;
 }
 
 /// 3.3.5. Writing a one clears an event, but `connection` and `link_ready` mirror LinkErrors.
 struct Events {
-    static constexpr u32 status_fis = 1 << 0, pio_setup_fis = 1 << 1, dma_setup_fis = 1 << 2,
-                         device_bits_fis = 1 << 3, unknown_fis = 1 << 4, region_done = 1 << 5,
-                         connection = 1 << 6, link_ready = 1 << 22, wrong_multiplier = 1 << 23,
-                         overflow = 1 << 24, interface_warning = 1 << 26, interface_error = 1 << 27,
-                         bus_data_error = 1 << 28, bus_error = 1 << 29, task_file_error = 1 << 30;
+    static constexpr u32 status_fis = 1 << 0, pio_setup_fis = 1 << 1, device_bits_fis = 1 << 3,
+                         unknown_fis = 1 << 4, connection = 1 << 6, link_ready = 1 << 22,
+                         overflow = 1 << 24, interface_error = 1 << 27, bus_data_error = 1 << 28,
+                         bus_error = 1 << 29, task_file_error = 1 << 30;
 };
 
 /// 3.3.7. Clearing `start` clears `active` and `issued`.
 struct PortCommand {
     static constexpr u32 start = 1 << 0, spin_up = 1 << 1, power_on = 1 << 2,
                          list_override = 1 << 3, receive = 1 << 4, is_receiving = 1 << 14,
-                         is_running = 1 << 15, make_active = 1 << 28, power_request = 0xfu << 28;
+                         is_running = 1 << 15, power_request = 0xfu << 28;
     static constexpr unsigned current_slot_shift = 8;
 };
 
@@ -74,13 +73,12 @@ struct LinkStatus {
 
 /// 3.3.11
 struct LinkControl {
-    static constexpr u32 detection = 0xf, reset = 1, offline = 4, speed_limit = 0xf0,
-                         no_power_saving = 3 << 8;
+    static constexpr u32 detection = 0xf, reset = 1, offline = 4, no_power_saving = 3 << 8;
 };
 
 /// 3.3.12. Writing a one clears it.
 struct LinkErrors {
-    static constexpr u32 ready_changed = 1 << 16, exchanged = 1 << 26;
+    static constexpr u32 exchanged = 1 << 26;
 };
 
 /// 4.2.1
@@ -94,8 +92,7 @@ struct alignas(256) ReceivedFises {
 
 /// 4.2.2
 struct CommandHeader {
-    static constexpr u16 fis_words_mask = 0x1f, packet = 1 << 5, write = 1 << 6, reset = 1 << 8,
-                         clear_busy = 1 << 10;
+    static constexpr u16 packet = 1 << 5, write = 1 << 6, reset = 1 << 8;
 
     u16 flags, region_count;
     u32 transferred;  ///< In bytes. The controller writes it, but need not for a queued command.

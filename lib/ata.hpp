@@ -45,7 +45,7 @@ struct Errors {
 
 /// The count and the address in the first frame after a reset.
 namespace signatures {
-inline constexpr u32 disk = 0x0000'0101, packet_device = 0xeb14'0101, multiplier = 0x9669'0101;
+inline constexpr u32 disk = 0x0000'0101;
 }
 
 // Frames (10.5), which the specification calls FISes.
@@ -53,7 +53,6 @@ inline constexpr u32 disk = 0x0000'0101, packet_device = 0xeb14'0101, multiplier
 enum class FisType : u8 {
     to_device = 0x27,
     to_host = 0x34,
-    dma_setup = 0x41,
     pio_setup = 0x5f,
     device_bits = 0xa1,
 };
@@ -137,7 +136,7 @@ inline constexpr u8 directory = 0x00, queue_error = 0x10;
 
 /// A disk that has failed a queued command drops the others, and takes none until this is read.
 struct QueueErrorLog {
-    static constexpr u8 not_queued = 1 << 7, tag_mask = 0x1f;  ///< In `source`.
+    static constexpr u8 not_queued = 1 << 7;  ///< In `source`, which is else the tag.
 
     u8 source, reserved0, status, error;
     Address address;
@@ -162,9 +161,8 @@ struct Identity {
                               sectors28 = 60, multiword_dma_modes = 63, pio_modes = 64,
                               last_tag = 75, sata_capabilities = 76, major_version = 80,
                               supported = 82, enabled = 85, ultra_dma_modes = 88, sectors48 = 100,
-                              max_trim_blocks = 105, sector_sizes = 106, world_wide_name = 108,
-                              sector_words = 117, security = 128, rotation_rate = 217,
-                              integrity = 255;
+                              max_trim_blocks = 105, sector_sizes = 106, sector_words = 117,
+                              rotation_rate = 217, integrity = 255;
     static constexpr unsigned serial_words = 10, firmware_words = 4, model_words = 20;
 
     /// Words 83, 84, 87 and 106 count only if their top bits are these. 83 vouches for 82 too, and
@@ -177,13 +175,11 @@ struct Identity {
     /// The low byte of `integrity`, if its high byte makes the sum of all bytes zero.
     static constexpr u8 has_checksum = 0xa5;
 
-    static constexpr Flag is_not_ata{0, 15}, has_dma{49, 8}, has_lba{49, 9},
-        has_flow_control{49, 11}, has_pio_modes{53, 1}, has_ultra_dma_modes{53, 2},
-        trims_to_zeroes{69, 5}, trims_predictably{69, 14}, has_queue{76, 8},
+    static constexpr Flag has_dma{49, 8}, has_lba{49, 9}, has_flow_control{49, 11},
+        has_pio_modes{53, 1}, has_ultra_dma_modes{53, 2}, has_queue{76, 8},
         has_power_management{82, 3}, has_write_cache{82, 5}, has_lba48{83, 10}, has_flush{83, 12},
         has_flush_ext{83, 13}, has_logs{84, 5}, has_fua{84, 6}, uses_write_cache{85, 5},
-        uses_lba48{86, 10}, has_world_wide_name{87, 8}, has_long_sectors{106, 12},
-        is_locked{128, 2}, has_trim{169, 0};
+        has_long_sectors{106, 12}, is_locked{128, 2}, has_trim{169, 0};
 
     u16 words[256];
 

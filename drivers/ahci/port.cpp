@@ -1,6 +1,5 @@
 #include "drivers/ahci/port.hpp"
 
-#include "lib/block_check.hpp"
 #include "lib/log.hpp"
 
 namespace cairn::ahci {
