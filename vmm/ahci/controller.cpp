@@ -54,7 +54,7 @@ Port* Controller::port_at(u32 offset) const {
     return number < port_count_ ? ports_[number] : nullptr;
 }
 
-u64 Controller::read_register(unsigned /*bar*/, u32 offset, unsigned size) {
+u64 Controller::read_register(unsigned /*bar*/, u64 offset, unsigned size) {
     if (offset % size != 0)
         return 0;
     if (size == 8)
@@ -62,7 +62,7 @@ u64 Controller::read_register(unsigned /*bar*/, u32 offset, unsigned size) {
     return pci::read_part(read_word(offset & ~3U), offset % 4, size);
 }
 
-void Controller::write_register(unsigned /*bar*/, u32 offset, unsigned size, u64 value) {
+void Controller::write_register(unsigned /*bar*/, u64 offset, unsigned size, u64 value) {
     if (size % 4 != 0 || offset % size != 0)
         return;
     write_word(offset, u32(value));

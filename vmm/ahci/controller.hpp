@@ -37,8 +37,8 @@ private:
         bool is_quiesced = false;
     };
 
-    u64 read_register(unsigned bar, u32 offset, unsigned size) override;
-    void write_register(unsigned bar, u32 offset, unsigned size, u64 value) override;
+    u64 read_register(unsigned bar, u64 offset, unsigned size) override;
+    void write_register(unsigned bar, u64 offset, unsigned size, u64 value) override;
     u32 read_word(u32 offset);
     void write_word(u32 offset, u32 value);
     u32 read_control();

@@ -43,7 +43,7 @@ bool Function::touches_table(unsigned bar, u64 offset, unsigned size) const {
     return bar == table.bar && offset + size > table.offset && offset < table.offset + table.size;
 }
 
-u64 Function::read_register(unsigned bar, u32 offset, unsigned size) {
+u64 Function::read_register(unsigned bar, u64 offset, unsigned size) {
     if (touches_table(bar, offset, size))
         return read_msix(u32(offset - state_.table.offset), size);
     u64 value = 0;
@@ -51,7 +51,7 @@ u64 Function::read_register(unsigned bar, u32 offset, unsigned size) {
     return value;
 }
 
-void Function::write_register(unsigned bar, u32 offset, unsigned size, u64 value) {
+void Function::write_register(unsigned bar, u64 offset, unsigned size, u64 value) {
     if (touches_table(bar, offset, size))
         return write_table(offset - state_.table.offset, size, value);
     with_register(grant_.bars[bar], offset, size,

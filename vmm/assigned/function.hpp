@@ -60,8 +60,8 @@ private:
     void virtualize(unsigned offset, T value, T writable);
 
     // BARs, in bars.cpp.
-    u64 read_register(unsigned bar, u32 offset, unsigned size) override;
-    void write_register(unsigned bar, u32 offset, unsigned size, u64 value) override;
+    u64 read_register(unsigned bar, u64 offset, unsigned size) override;
+    void write_register(unsigned bar, u64 offset, unsigned size, u64 value) override;
     bool touches_table(unsigned bar, u64 offset, unsigned size) const;
     void write_table(u64 offset, unsigned size, u64 value);
     void unmap_moved_bars() override;

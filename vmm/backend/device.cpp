@@ -30,7 +30,7 @@ Result<void> Backend::map_memory() const {
     return host::map(grant_.windows, {backend::windows_address}, shared);
 }
 
-void Backend::write_register(unsigned, u32 offset, unsigned size, u64 value) {
+void Backend::write_register(unsigned, u64 offset, unsigned size, u64 value) {
     if (size != sizeof(u32))
         return;
     switch (backend::Register(offset)) {

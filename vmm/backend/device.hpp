@@ -21,7 +21,7 @@ public:
     void answer_signal() { set_intx(true); }
 
 private:
-    void write_register(unsigned bar, u32 offset, unsigned size, u64 value) override;
+    void write_register(unsigned bar, u64 offset, unsigned size, u64 value) override;
     void acknowledge();
 
     Machine& machine_;

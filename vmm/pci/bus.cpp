@@ -136,12 +136,12 @@ const Bus::Route* Bus::find(Space space, u64 address, unsigned size) const {
     const Route* route = find(space, address, size);
     if (!route)
         return ones(size);
-    return functions_[route->slot]->read_bar(route->bar, u32(address - route->address), size);
+    return functions_[route->slot]->read_bar(route->bar, address - route->address, size);
 }
 
 [[gnu::noinline]] void Bus::write(Space space, u64 address, unsigned size, u64 value) {
     if (const Route* route = find(space, address, size))
-        functions_[route->slot]->write_bar(route->bar, u32(address - route->address), size, value);
+        functions_[route->slot]->write_bar(route->bar, address - route->address, size, value);
 }
 
 void Bus::set_intx(unsigned slot, bool asserted) {

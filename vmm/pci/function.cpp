@@ -92,7 +92,7 @@ void Function::write_configuration(unsigned offset, unsigned size, u32 value) {
     send_pending();
 }
 
-u64 Function::read_bar(unsigned bar, u32 offset, unsigned size) {
+u64 Function::read_bar(unsigned bar, u64 offset, unsigned size) {
     if (bar != state_.msix_bar)
         return read_register(bar, offset, size);
     return offset < pending_offset ? read_msix(offset, size)

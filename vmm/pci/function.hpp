@@ -29,8 +29,8 @@ public:
     virtual void write_configuration(unsigned offset, unsigned size, u32 value);
 
     /// 1 to 8 bytes, within the BAR.
-    u64 read_bar(unsigned bar, u32 offset, unsigned size);
-    void write_bar(unsigned bar, u32 offset, unsigned size, u64 value) {
+    u64 read_bar(unsigned bar, u64 offset, unsigned size);
+    void write_bar(unsigned bar, u64 offset, unsigned size, u64 value) {
         if (bar == state_.msix_bar) [[unlikely]]
             write_msix(offset, size, value);
         else
@@ -116,8 +116,8 @@ protected:
     void set_intx(bool asserted);
 
     /// Accesses to the BARs other than that of MSI-X.
-    virtual u64 read_register(unsigned /*bar*/, u32 /*offset*/, unsigned /*size*/) { return 0; }
-    virtual void write_register(unsigned /*bar*/, u32 /*offset*/, unsigned /*size*/, u64) {}
+    virtual u64 read_register(unsigned /*bar*/, u64 /*offset*/, unsigned /*size*/) { return 0; }
+    virtual void write_register(unsigned /*bar*/, u64 /*offset*/, unsigned /*size*/, u64) {}
 
     /// For a function that maps BARs into the guest. When any BAR on the bus may have changed, all
     /// functions get the first call, and then all the second.

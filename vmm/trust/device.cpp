@@ -49,7 +49,7 @@ Result<void> Device::map_memory() const {
                      Rights::read);
 }
 
-u64 Device::read_register(unsigned, u32 offset, unsigned size) {
+u64 Device::read_register(unsigned, u64 offset, unsigned size) {
     if (size != sizeof(u32))
         return 0;
     switch (offset) {
@@ -62,7 +62,7 @@ u64 Device::read_register(unsigned, u32 offset, unsigned size) {
     }
 }
 
-void Device::write_register(unsigned, u32 offset, unsigned size, u64 value) {
+void Device::write_register(unsigned, u64 offset, unsigned size, u64 value) {
     if (size != sizeof(u32))
         return;
     switch (offset) {

@@ -26,8 +26,8 @@ public:
     void note_halt();
 
 private:
-    u64 read_register(unsigned bar, u32 offset, unsigned size) override;
-    void write_register(unsigned bar, u32 offset, unsigned size, u64 value) override;
+    u64 read_register(unsigned bar, u64 offset, unsigned size) override;
+    void write_register(unsigned bar, u64 offset, unsigned size, u64 value) override;
 
     void run_command(GuestPhysical address);
     void signal_soon();

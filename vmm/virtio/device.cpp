@@ -95,7 +95,7 @@ void Device::write_configuration(unsigned offset, unsigned size, u32 value) {
     update_running();
 }
 
-u64 Device::read_register(unsigned bar, u32 offset, unsigned size) {
+u64 Device::read_register(unsigned bar, u64 offset, unsigned size) {
     if (bar != register_bar)
         return 0;
     if (offset == offset_of(Structure::causes)) {
@@ -109,7 +109,7 @@ u64 Device::read_register(unsigned bar, u32 offset, unsigned size) {
     }
 }
 
-void Device::write_register(unsigned bar, u32 offset, unsigned size, u64 value) {
+void Device::write_register(unsigned bar, u64 offset, unsigned size, u64 value) {
     if (offset == (bar == port_bar ? 0 : offset_of(Structure::notification))) {
         if (u16(value) < queue_count_)
             serve(u16(value));

@@ -104,8 +104,8 @@ private:
     };
     static_assert(std::is_trivially_copyable_v<State>);
 
-    u64 read_register(unsigned bar, u32 offset, unsigned size) final;
-    void write_register(unsigned bar, u32 offset, unsigned size, u64 value) final;
+    u64 read_register(unsigned bar, u64 offset, unsigned size) final;
+    void write_register(unsigned bar, u64 offset, unsigned size, u64 value) final;
     std::optional<Capability> window_at(unsigned offset) const;
     CommonRegisters read_common();
     void write_common(u32 offset, unsigned size, u64 value);

@@ -209,6 +209,16 @@ TEST_CASE("large BARs of 64 bits lie above the RAM, and those of 32 must fit bel
     CHECK(!Rig({with_bars({{1 * GiB, 0}})}).has_room);
 }
 
+TEST_CASE("an access that traps beyond 4 GiB of a BAR reaches its own register") {
+    Rig rig({with_bars({{8 * GiB, 0xc}})});
+    rig.set(0x14, 1024 * GiB >> 32);  // Outside the windows.
+    u32 real = 0;
+    rig.start->functions[0].bars[0].address = reinterpret_cast<u64>(&real) - 4 * GiB;
+    rig.write(1028 * GiB, 7);
+    CHECK(real == 7);
+    CHECK(rig.read(1028 * GiB) == 7);
+}
+
 TEST_CASE_FIXTURE(Running, "the device gets root's messages, whatever the guest writes") {
     real(3, Real::table + 28) = 0xabcd'0000;
     write(table + 16, 0x1234'5678);
