@@ -140,16 +140,22 @@ def test_grub_reads_through_the_bios_and_then_with_its_own_driver(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("cpu", "cmdline"),
-    [("intel", ""), ("amd", "pci=nomsi libata.force=noncq"), ("amd", "libata.dma=0")],
+    ("cpu", "cmdline", "mode"),
+    [
+        ("intel", "", "UDMA.*MSI"),
+        ("amd", "pci=nomsi libata.force=noncq", "not used.*IO-APIC"),
+        ("amd", "libata.dma=0", "for PIO4"),
+    ],
 )
-def test_linux_uses_a_sata_ram_disk(tmp_path, cpu, cmdline):
+def test_linux_uses_a_sata_ram_disk(tmp_path, cpu, cmdline, mode):
     content = random.Random(2).randbytes(MIB)
     (tmp_path / "seed").write_bytes(content)
     file = system_file(tmp_path, guest(tmp_path, {"image": "seed"}, cmdline=cmdline))
     with cairn("run", file, "--cpu", cpu) as session:
         session.expect(PROMPT)
         find_disks(lambda command: shell(session, command), "seed")
+        used = shell(session, "echo $(dmesg | grep ata1.00; grep ahci /proc/interrupts)")
+        assert re.search(mode, used)
         assert shell(session, "md5sum /dev/seed")[:32] == digest(content)
         job = f"{FIO} --name=ram --filename=/dev/seed --rw=randwrite --bsrange=512-64k"
         assert shell(session, f"{job} >/dev/null; echo $?; {TROUBLE}") == "0"

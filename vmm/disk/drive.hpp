@@ -31,9 +31,8 @@ struct DiskJob {
 };
 
 /// A drive works for its controller and for the BIOS, at the same time if the guest so wishes.
-/// Neither waits for the other, and a reset of the controller leaves the BIOS's transfer alone. Of
-/// what blksvc can write, only the unit, the answers and the data of reads are looked at. Callers
-/// hold the machine's lock.
+/// A reset of the controller leaves the BIOS's transfer alone. Of what blksvc can write, only the
+/// unit, the answers and the data of reads are looked at. Callers hold the machine's lock.
 class Drive {
 public:
     static constexpr u64 sector_size = 512;
