@@ -5,5 +5,5 @@ ENTRY(start)
 SECTIONS {
     . = 0x7c00;
     .text : { *(.text) }
-    /DISCARD/ : { *(*) }
+    /DISCARD/ : { *(.comment .note.*) }
 }
