@@ -196,6 +196,7 @@ def test_debians_cloud_kernel_boots_by_pvh(tmp_path, cpu):
     with cairn("run", system, "--cpu", cpu) as session:
         session.expect(PROMPT)
         assert shell(session, "cat /proc/cmdline") == "console=ttyS0 by=pvh"
+        assert shell(session, "cat /sys/class/dmi/id/product_serial") == "linux"
         assert shell(session, "dmesg | grep -c -e 'Call Trace' -e 'unchecked MSR'") == "0"
         session.send("poweroff\n")
         assert session.wait() == 0
