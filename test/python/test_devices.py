@@ -112,11 +112,13 @@ def test_a_mistake_is_refused_on_its_line(text, message):
     [
         (GUEST, "", None),
         (GUEST, "--nic 82599 --forward 8080:80", "82599"),
+        (f'{GUEST}pci = "8086:10FB"', "", "82599"),
+        (f'{GUEST}pci = "8086:10d3"', "-- -device e1000e", None),
         (DRIVER + NETWORK + GUEST, "", "vmxnet3"),
         (f'{DRIVER}{NETWORK}uplink = "vmx"\n{GUEST}', "", "vmxnet3"),
         (f'{DRIVER}{NETWORK}uplink = "ixgbe"\n{GUEST}', "", "82599"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_the_machine_has_the_nic_that_is_asked_for_or_needed(text, options, nic):
     assert machine(text, options).nic == nic

@@ -20,7 +20,7 @@ from cairn.graph import (
     vmm_of,
 )
 from cairn.sizes import MEBIBYTE, PAGE, whole_pages
-from cairn.system import Disk, Driver, Guest, Network, System
+from cairn.system import Disk, Driver, Guest, Network, System, is_given
 
 BLOCK_CHANNEL_SIZE = 35 * PAGE
 NET_CHANNEL_SIZE = 551 * PAGE
@@ -136,7 +136,7 @@ def add_storage(graph: Graph, system: System) -> None:
 def usual_nic_driver(system: System, nic: str | None) -> str:
     """That of the machine's first NIC."""
     for driver in system.drivers:
-        if driver.serves == "net" and (nic is None or driver.names(NIC_IDS[nic])):
+        if driver.serves == "net" and (nic is None or is_given(driver, NIC_IDS[nic])):
             return driver.name
     if nic is not None and nic not in NIC_DRIVER_OF:
         raise RefusedError(f"--nic: nothing drives a {nic}; add a [[driver]] for {NIC_IDS[nic]}")
@@ -149,7 +149,7 @@ def driver_for(graph: Graph, system: System, network: Network) -> str:
         return graph.nic_driver
     if ":" not in network.uplink:
         return network.uplink
-    named = (driver.name for driver in system.drivers if driver.names(network.uplink))
+    named = (driver.name for driver in system.drivers if is_given(driver, network.uplink))
     return f"{next(named, graph.nic_driver)}/{network.uplink}"
 
 

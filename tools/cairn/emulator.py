@@ -83,11 +83,8 @@ class Machine:
             return
         other = "--cpu amd"
         if self.images:
-            option, kind = ("--disk", "NVMe") if self.disks else ("--sata", "AHCI")
-            raise RefusedError(
-                f"{option}: Bochs has no {kind} controller; "
-                f"use {other}, or give the guests RAM disks"
-            )
+            lack = "--disk: Bochs has no NVMe" if self.disks else "--sata: Bochs has no AHCI"
+            raise RefusedError(f"{lack} controller; use {other}, or give the guests RAM disks")
         if self.firmware == "uefi":
             raise RefusedError(f"Bochs has no UEFI firmware; use --firmware bios, or {other}")
         if self.cpus > BOCHS_MOST_CPUS:

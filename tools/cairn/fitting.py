@@ -12,7 +12,7 @@ from cairn.errors import RefusedError, quoted
 from cairn.footprint import Footprint
 from cairn.module_list import image_for
 from cairn.sizes import GIBIBYTE, MEBIBYTE, PAGE, format_size, whole_mebibytes
-from cairn.system import Driver, Guest, Network, System
+from cairn.system import Driver, Guest, Network, System, is_given
 
 # Each emulated CPU slows the others, so beyond this many, vCPUs had better share.
 MOST_UNASKED_CPUS = 8
@@ -228,23 +228,24 @@ def idle_forwards(system: System, pairs: list[tuple[int, int]]) -> Iterator[str]
             yield f"warning: --forward {host_port}:{port} reaches no guest; {fix}"
 
 
-def machine_nic(system: System, cpu: str) -> str:
-    """One for the first driver that an uplink names, or for a driver VM, if there is a choice."""
-    nics: dict[str | None, str] = {driver: nic for nic, driver in NIC_DRIVER_OF.items()}
-    vms = {
-        driver.name: nic
-        for driver in system.drivers
-        for nic, identity in NIC_IDS.items()
-        if driver.serves == "net" and driver.names(identity)
-    }
-    nics |= vms.items()
-    named = [*(network.uplink for network in system.networks), *vms]
-    return next((nics[name] for name in named if name in nics and cpu != "intel"), default_nic(cpu))
+def machine_nic(system: System, options: argparse.Namespace) -> str | None:
+    """One for the first driver that an uplink names, or else one that a VM names by its ID."""
+    if options.nic:
+        return str(options.nic)
+    owners = system.device_owners()
+    given = {vm.name: nic for vm in owners for nic in NIC_IDS if is_given(vm, NIC_IDS[nic])}
+    if not system.needs_uplink():
+        # Arguments for QEMU may bring that NIC, and its ID must not match two.
+        return None if "-device" in options.emulator_arguments else next(iter(given.values()), None)
+    nics = {driver: nic for nic, driver in NIC_DRIVER_OF.items()} | given
+    names = [*(each.uplink for each in system.networks), *(each.name for each in system.drivers)]
+    fitting = (nics[name] for name in names if name in nics and options.cpu != "intel")
+    return next(fitting, default_nic(options.cpu))
 
 
-def check_wire_is_needed(system: System, options: argparse.Namespace) -> None:
+def check_wire_is_needed(options: argparse.Namespace, nic: str | None) -> None:
     for option in ("forward", "tap", "pcap"):
-        if getattr(options, option) and not (options.nic or system.needs_uplink()):
+        if getattr(options, option) and not nic:
             raise RefusedError(
                 f"--{option}: no network of the system uses a NIC; leave the option out, "
                 'give --nic, or add a [[network]] with mode = "nat" or "bridge"'
@@ -252,7 +253,8 @@ def check_wire_is_needed(system: System, options: argparse.Namespace) -> None:
 
 
 def fitting_machine(system: System, build: Build, options: argparse.Namespace) -> emulator.Machine:
-    check_wire_is_needed(system, options)
+    nic = machine_nic(system, options)
+    check_wire_is_needed(options, nic)
     cpus = machine_cpus(system, options)
     machine = emulator.Machine(
         cpu=options.cpu,
@@ -264,7 +266,7 @@ def fitting_machine(system: System, build: Build, options: argparse.Namespace) -
         disks=options.disk,
         sata=options.sata,
         arguments=options.emulator_arguments,
-        nic=options.nic or (machine_nic(system, options.cpu) if system.needs_uplink() else None),
+        nic=nic,
         forwards=list(machine_forwards(system, options.forward)),
         tap=options.tap,
         pcap=options.pcap,

@@ -116,9 +116,10 @@ class Driver:
     memory: int | None = None
     start_timeout: str | None = None
 
-    def names(self, function: str) -> bool:
-        """`function` is an address or an ID, as lspci writes it."""
-        return any(each.lower().removeprefix("0000:") == function for each in self.pci)
+
+def is_given(vm: Guest | Driver, function: str) -> bool:
+    """`function` is an address or an ID, as lspci writes it."""
+    return any(each.lower().removeprefix("0000:") == function for each in vm.pci)
 
 
 @dataclass(frozen=True)
