@@ -2,19 +2,19 @@
 // host.
 #pragma once
 
+#include "lib/pci_registers.hpp"
 #include <cairn/bytes.hpp>
 
 namespace cairn::pci {
 
-inline constexpr u8 vendor_capability = 0x09, express_capability = 0x10, msi_x_capability = 0x11;
+using namespace pci_registers;
 
 /// Calls `visit(Bytes)` with the space from the start of each capability that has this ID. The
 /// device made the list, so it may loop, and a capability may be cut off.
 void for_each_capability(Bytes space, u8 id, auto visit) {
-    constexpr u8 status = 0x06, has_list = 1 << 4, list = 0x34;
-    constexpr u8 first_possible = 0x40, most_possible = 48;
-    u8 at = space[status] & has_list ? space[list] & 0xfc : 0;
-    for (unsigned hops = 0; hops < most_possible && at >= first_possible; ++hops) {
+    bool has_list = space[header::status] & status::has_capabilities;
+    u8 at = has_list ? space[header::capabilities] & 0xfc : 0;
+    for (unsigned hops = 0; hops < capability::most && at >= header::end; ++hops) {
         if (space[at] == id)
             visit(space.subspan(at));
         at = space[at + 1] & 0xfc;

@@ -30,15 +30,16 @@ Result<void, Refusal> Assignment::open(const Process& vmm, Semaphore wakeup, u64
                          (badge_count - first_function_badge) / functions.size()});
     u8 badge = first_function_badge;
     for (size_t index = 0; const Holding::Function& function : functions) {
-        Device device = function.entry.device;
         u8 count = u8(std::min<u64>(most, function.control.message_count()));
-        Share& share =
-            *new (&shares_[index++]) Share{{holding_.space(), device}, {device, badge, count}};
-        for (GuestFunction::Message& given : std::span(share.given.messages, count)) {
+        GuestFunction given{function.entry.device, badge, count};
+        for (GuestFunction::Message& message : std::span(given.messages, count)) {
             auto [address, data] = TRY(holding_.route(function, vmm, wakeup, badge++));
-            given = {address, data};
+            message = {address, data};
         }
+        auto [address, data] = given.messages[0];
+        new (&shares_[index++]) Share{{holding_.space(), function.control, {address, data}}, given};
     }
+    wakeup_ = wakeup;
     return {};
 }
 
@@ -122,6 +123,7 @@ void Assignment::disconnect() {
         return;
     must(release({Space::capability, selectors_, 2 * cpus_.size()}), "destroy a VMM's handlers");
     holding_.stop();
+    (void)wakeup_.down(0, DownFlags::drain);  // The next life is not to find these messages.
 }
 
 }  // namespace cairn::root

@@ -44,6 +44,7 @@ private:
     const std::span<const u16> cpus_;
     std::span<Share> shares_;  ///< By function.
     Selector selectors_ = 0;   ///< For each vCPU a handler, and its portal.
+    Semaphore wakeup_;
     u64 first_slot_ = 0;
     bool is_connected_ = false;
 };

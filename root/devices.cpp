@@ -3,7 +3,7 @@
 namespace cairn::root {
 namespace {
 
-constexpr u64 fault_interval_ms = 5000;
+constexpr u64 fault_interval_ms = 5000, storm_pause_ms = 100;
 constexpr unsigned faults_per_interval = 10, faults_per_round = 64;
 
 std::span<pci::Entry> take_room(Memory& memory, pci::ConfigSpace& space) {
@@ -55,6 +55,8 @@ void Devices::describe(SystemStatus& status) const {
 u64 Devices::report_faults() {
     if (!has_iommu())
         return never;
+    if (now_ms() < next_read_)
+        return next_read_;
     if (now_ms() >= quiet_until_) {
         faults_logged_ = 0;
         if (u64 hidden = std::exchange(faults_hidden_, 0))
@@ -67,8 +69,10 @@ u64 Devices::report_faults() {
         if (faults_logged_ == 0)
             quiet_until_ = now_ms() + fault_interval_ms;
         faults_hidden_ += fault->what.missed + (faults_logged_ == faults_per_interval);
-        if (faults_logged_ == faults_per_interval)
+        if (faults_logged_ == faults_per_interval) {
+            next_read_ = now_ms() + storm_pause_ms;  // Unread, the IOMMU does not wake root again.
             continue;
+        }
         ++faults_logged_;
         Device device = fault->what.device;
         auto sender = std::ranges::find_if(inventory_.all(), [&](const pci::Entry& entry) {
@@ -78,7 +82,7 @@ u64 Devices::report_faults() {
             sender == inventory_.all().end() ? "no driver" : sender->owner->title().view(),
             describe_request(fault->what.kind), fault->address, fault->what.reason);
     }
-    return now_ms() + 100;
+    return next_read_;
 }
 
 }  // namespace cairn::root

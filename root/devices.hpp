@@ -25,6 +25,7 @@ private:
     const pci::Inventory inventory_;
 
     u64 quiet_until_ = 0;  ///< When more faults may be logged.
+    u64 next_read_ = 0;
     unsigned faults_logged_ = 0;
     u64 faults_hidden_ = 0;
 };

@@ -67,7 +67,8 @@ Result<void> Driver::create_native_parts(u64 table_pages) {
     TRY(holding_.confine(table_pages));
     TRY(allow(dma_));
     if (auto address = function().control.table_address()) {
-        table_ = reinterpret_cast<volatile u32*>(map_registers({*address, pci::msi::x_entry_size}));
+        table_ =
+            reinterpret_cast<volatile u32*>(map_registers({*address, sizeof(pci::msix::Entry)}));
         if (!table_)
             return Error::no_memory;
     }
@@ -115,7 +116,7 @@ u64 Driver::supervise() {
         service_.refuse("no network can use it; root's earlier lines say why");
     if (service_.is_due() && !client_ && vm_)
         service_.refuse("no guest has a disk, so there is nothing to serve");
-    if (service_.is_due() && service_.process().zero_ram())
+    if (service_.is_due() && service_.process().zero_ram(true))
         start();
 
     // Its requests are failed now, and one that was not reset could still hold them.

@@ -81,7 +81,7 @@ void Guest::start(WallClock clock) {
         if (auto reserved = reserve(); !reserved)
             return refuse(reserved.error());
     }
-    if (!vmm_.zero_ram())
+    if (!vmm_.zero_ram(module_.function_count != 0))
         return;
     if (auto created = create(clock); !created)
         return refuse(Text<320>("module {}: {}", module_number_, explain(created.error())));
@@ -94,7 +94,7 @@ void Guest::start(WallClock clock) {
 
 void Guest::refuse(std::string_view cause) {
     vmm_.halt();
-    assignment_.disconnect();  // No guest has run, so the functions are not using the RAM.
+    assignment_.disconnect();
     holding_.shut_down();
     reclaim();
     life_.ended(End::refused, now_ms());

@@ -32,6 +32,9 @@ Result<void, Refusal> Holding::claim(bool allows_no_iommu) {
     for (const pci::Entry* entry : entries) {
         if (auto allowed = inventory.check(*entry, allows_no_iommu); !allowed)
             return about(*entry, allowed.error());
+        if (const pci::Entry* other = inventory.other_user(*entry); other && has_iommu())
+            log("{}: device {} is not isolated from {} ({}), so each driver must trust the other",
+                owner_.name, pci_name(entry->device), pci_name(other->device), other->owner->name);
     }
     auto pages = memory_.take(count_ * sizeof(Function));
     if (!pages)
@@ -42,7 +45,7 @@ Result<void, Refusal> Holding::claim(bool allows_no_iommu) {
         pci::Bars bars;
         if (auto measured = measure(*entry, bars); !measured)
             return about(*entry, measured.error());
-        new (&functions[index++]) Function{*entry, bars, {space(), entry->device, bars}};
+        new (&functions[index++]) Function{*entry, bars, {space(), entry->device, bars, !is_vm()}};
     }
 
     // A bus is reset only for a function that has no reset of its own, and takes the others along.
@@ -106,11 +109,17 @@ Result<Holding::Message, Refusal> Holding::route(const Function& function, const
 // Between lives.
 
 void Holding::stop() {
-    stop(owner_.kind == pci::Owner::Kind::driver ? 0 : grace_ms);
+    stop(is_vm() ? grace_ms : 0);
 }
 
 void Holding::shut_down() {
     stop(0);
+    withdraw_ram();
+}
+
+void Holding::withdraw_ram() const {
+    if (is_vm())
+        must(release(reach_.range()), "take a VM's RAM from its devices");
 }
 
 /// Functions that share a bus reset keep in step because they are all told the same times.
@@ -128,8 +137,8 @@ u64 Holding::advance() {
     for (Function& function : functions_)
         due = std::min(due, function.control.advance(now));
     is_stopping_ = due != never;
-    if (!is_stopping_ && owner_.kind != pci::Owner::Kind::driver)
-        must(release(reach_.range()), "take a VM's RAM from its devices");
+    if (!is_stopping_)
+        withdraw_ram();
     return due;
 }
 

@@ -54,7 +54,7 @@ public:
     /// Returns when to call again, in milliseconds.
     u64 advance();
 
-    /// Stops the functions at once and for good.
+    /// Stops the functions at once. A VM's RAM is out of their reach when this returns.
     void shut_down();
 
     bool is_ready() const;
@@ -63,6 +63,8 @@ public:
 private:
     Result<void, Refusal> measure(pci::Entry& entry, pci::Bars& bars) const;
     void stop(u64 grace);
+    void withdraw_ram() const;
+    bool is_vm() const { return owner_.kind != pci::Owner::Kind::driver; }
 
     Memory& memory_;
     Devices& devices_;

@@ -3,9 +3,12 @@
 #pragma once
 
 #include "lib/pci_name.hpp"
+#include "lib/pci_registers.hpp"
 #include "root/free_list.hpp"
 
 namespace cairn::root::pci {
+
+using namespace pci_registers;
 
 /// Each function's 4 KiB. What is not there, or cannot be reached, reads as all ones.
 class ConfigSpace {
@@ -29,44 +32,6 @@ protected:
     ~ConfigSpace() = default;
 };
 
-/// Section 6.1.
-namespace offset {
-inline constexpr u8 vendor = 0x00, command = 0x04, status = 0x06, class_code = 0x08, header = 0x0e,
-                    bars = 0x10, bus_numbers = 0x18, capabilities = 0x34, bridge_control = 0x3e;
-}
-
-namespace command {
-inline constexpr u16 ports = 1 << 0, memory = 1 << 1, bus_master = 1 << 2, no_pin = 1 << 10;
-}
-
-/// Section 6.8.
-namespace msi {
-inline constexpr u8 control = 0x02, address = 0x04, table = 0x04;
-inline constexpr u16 enable = 1 << 0, is_wide = 1 << 7, can_mask = 1 << 8;
-inline constexpr u16 x_enable = 1 << 15, x_mask_all = 1 << 14;
-inline constexpr u64 x_entry_size = 16;
-
-constexpr u8 data(u16 flags) {
-    return flags & is_wide ? 0x0c : 0x08;
-}
-
-constexpr u8 mask(u16 flags) {
-    return data(flags) + 4;
-}
-}  // namespace msi
-
-enum class CapabilityId : u8 {
-    power = 0x01,
-    product_data = 0x03,
-    msi = 0x05,
-    vendor = 0x09,
-    debug_port = 0x0a,
-    express = 0x10,
-    msi_x = 0x11,
-    sata = 0x12,
-    advanced_features = 0x13,
-};
-
 /// PCI Express 5.0, section 7.5.3.2. A `conventional` function has no such capability.
 enum class PortType : u8 {
     root = 4,
@@ -82,7 +47,6 @@ constexpr bool is_port(PortType type) {
     return type >= PortType::root && type <= PortType::downstream;
 }
 
-inline constexpr unsigned bar_count = 6;
 using Bars = std::array<PhysicalRange, bar_count>;
 
 struct Function {
@@ -107,7 +71,7 @@ void for_each_function(ConfigSpace& space, auto visit) {
             if (!function)
                 continue;
             visit(*function);
-            bool has_more = space.read16(base, offset::header) & has_more_functions;
+            bool has_more = space.read16(base, header::type) & has_more_functions;
             for (u32 number = 1; has_more && number < 8; ++number) {
                 if (auto other = probe(space, base | number))
                     visit(*other);
@@ -117,25 +81,26 @@ void for_each_function(ConfigSpace& space, auto visit) {
 }
 
 /// How many of its bytes the standards define, or 0 for an unknown kind.
-unsigned capability_size(CapabilityId id, u16 flags);
+unsigned capability_size(u8 id, u16 flags);
 
 /// Calls `visit(offset, id, size)`.
 void for_each_capability(ConfigSpace& space, Device device, auto visit) {
-    constexpr u16 has_list = 1 << 4;
-    constexpr u8 first_possible = 0x40, most_possible = 48;
-    if (!(space.read16(device, offset::status) & has_list))
+    if (!(space.read16(device, header::status) & status::has_capabilities))
         return;
-    u8 at = space.read16(device, offset::capabilities) & 0xfc;
-    for (unsigned hops = 0; hops < most_possible && at >= first_possible; ++hops) {
+    u8 at = space.read16(device, header::capabilities) & 0xfc;
+    for (unsigned hops = 0; hops < capability::most && at >= header::end; ++hops) {
         u32 head = space.read32(device, at);
-        visit(at, CapabilityId(head), capability_size(CapabilityId(head), u16(head >> 16)));
+        visit(at, u8(head), capability_size(u8(head), u16(head >> 16)));
         at = (head >> 8) & 0xfc;
     }
 }
 
 /// Its offset, or 0. One that does not fit is ignored: writes to it would wrap around to the
 /// header.
-u8 find_capability(ConfigSpace& space, Device device, CapabilityId id);
+u8 find_capability(ConfigSpace& space, Device device, u8 id);
+
+/// The same in the extended space.
+u16 find_extended_capability(ConfigSpace& space, Device device, u16 id);
 
 PortType port_type(ConfigSpace& space, Device device);
 

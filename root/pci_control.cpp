@@ -3,22 +3,15 @@
 namespace cairn::root::pci {
 namespace {
 
-namespace express {  // Section 7.5.3.
-constexpr u8 flags = 0x02, device_capabilities = 0x04, device_control = 0x08, device_status = 0x0a,
-             link_control = 0x10, device_control_2 = 0x28;
-constexpr u32 can_reset = 1 << 28;
-constexpr u16 reset = 1 << 15, no_snoop = 1 << 11, transactions_pending = 1 << 5;
-}  // namespace express
+/// These offer a function-level reset, and then hang or are not reset.
+constexpr u32 bad_function_resets[] = {0x1022'1487, 0x1022'148c, 0x1022'149c, 0x1022'1502,
+                                       0x1022'17f0, 0x1022'7901, 0x14c3'0616, 0x14c3'7925,
+                                       0x8086'1502, 0x8086'1503};
 
-namespace power {  // Section 7.5.2.
-constexpr u8 control = 0x04;
-constexpr u16 d0 = 0, d3_hot = 3, state_mask = 3, keeps_state = 1 << 3;
-}  // namespace power
-
-namespace advanced {  // The ECN "Advanced Capabilities for Conventional PCI".
-constexpr u8 capabilities = 0x02, control = 0x04;
-constexpr u16 can_reset = 3 << 8, reset = 1 << 0, transactions_pending = 1 << 8;
-}  // namespace advanced
+/// Section 7.8.6. Each BAR has two words, and the first control word also has their count.
+namespace resizable {
+constexpr u16 id = 0x0015, control = 8, stride = 8;
+}
 
 // Sections 5.9 and 6.6.2.
 constexpr u64 power_delay = 10, reset_delay = 100, longest_drain = 100, longest_recovery = 60'000;
@@ -29,40 +22,51 @@ constexpr u64 bus_hold = 2, bus_delay = 1000;
 
 }  // namespace
 
-Control::Control(ConfigSpace& space, Device device, const Bars& bars)
-    : space_(space), device_(device), power_(find_capability(space, device, CapabilityId::power)),
-      msi_(find_capability(space, device, CapabilityId::msi)),
-      msi_x_(find_capability(space, device, CapabilityId::msi_x)),
-      express_(find_capability(space, device, CapabilityId::express)),
-      advanced_(find_capability(space, device, CapabilityId::advanced_features)),
+Control::Control(ConfigSpace& space, Device device, const Bars& bars, bool reports_errors)
+    : space_(space), device_(device), power_(find_capability(space, device, capability::power)),
+      msi_(find_capability(space, device, capability::msi)),
+      msi_x_(find_capability(space, device, capability::msix)),
+      express_(find_capability(space, device, capability::express)),
+      advanced_(find_capability(space, device, capability::advanced_features)),
       reset_(choose_reset()) {
     for (unsigned index = 0; index < bar_count; ++index)
-        saved_bars_[index] = space.read32(device, u8(offset::bars + 4 * index));
+        saved_bars_[index] = space.read32(device, u8(header::bars + 4 * index));
     if (express_) {
         device_control_ =
             read(express_ + express::device_control) & ~(express::reset | express::no_snoop);
+        device_control_ &= reports_errors ? 0xffff : ~express::report_errors;
         link_control_ = read(express_ + express::link_control);
-        if (bits(read(express_ + express::flags), 3, 0) >= 2)
+        if ((read(express_ + express::flags) & express::version) >= 2)
             device_control_2_ = read(express_ + express::device_control_2);
     }
+    if (u16 at = find_extended_capability(space, device, resizable::id);
+        at && fits(at, resizable::control + bar_count * resizable::stride, page_size)) {
+        sizes_at_ = at + resizable::control;
+        size_count_ = u8(std::min<u64>(bits(space.read32(device, sizes_at_), 7, 5), bar_count));
+        for (unsigned index = 0; index < size_count_; ++index)
+            saved_sizes_[index] = space.read32(device, u16(sizes_at_ + index * resizable::stride));
+    }
     if (msi_x_) {
-        u32 place = space.read32(device, msi_x_ + msi::table);
-        u32 bar = place & 7, start = place & ~7U;
-        table_size_ = unsigned(bits(read(msi_x_ + msi::control), 10, 0)) + 1;
-        if (bar < bar_count && fits(start, table_size_ * msi::x_entry_size, bars[bar].size))
+        u32 place = space.read32(device, msi_x_ + msix::table);
+        u32 bar = place & msix::bar, start = place & ~msix::bar;
+        table_size_ = msix::vector_count(read(msi_x_ + msix::control));
+        if (bar < bar_count && fits(start, table_size_ * sizeof(msix::Entry), bars[bar].size))
             table_ = bars[bar].base + start;
     }
 }
 
 Control::Reset Control::choose_reset() const {
-    if (express_ &&
-        (space_.read32(device_, express_ + express::device_capabilities) & express::can_reset))
+    u32 id = std::rotl(space_.read32(device_, header::vendor), 16);
+    bool is_sound = !std::ranges::count(bad_function_resets, id);
+    if (is_sound && express_ &&
+        (space_.read32(device_, express_ + express::device_abilities) & express::can_reset))
         return Reset::function;
-    if (advanced_ &&
-        (read(advanced_ + advanced::capabilities) & advanced::can_reset) == advanced::can_reset)
+    if (is_sound && advanced_ &&
+        (read(advanced_ + advanced_features::abilities) & advanced_features::can_reset) ==
+            advanced_features::can_reset)
         return Reset::advanced;
-    return power_ && !(read(power_ + power::control) & power::keeps_state) ? Reset::power
-                                                                           : Reset::none;
+    return power_ && !(read(power_ + power::control) & power::keeps_settings) ? Reset::power
+                                                                              : Reset::none;
 }
 
 void Control::reset_through(Device bridge) {
@@ -83,8 +87,8 @@ void Control::stop(u64 now, u64 grace) {
     // MSI-X that is in use is only masked. QEMU 7.2 aborts if it goes off while its 82574 holds
     // a message back.
     if (msi_x_)
-        write(msi_x_ + msi::control,
-              read(msi_x_ + msi::control) & msi::x_enable ? msi::x_enable | msi::x_mask_all : 0);
+        write(msi_x_ + msix::control,
+              read(msi_x_ + msix::control) & msix::enabled ? msix::enabled | msix::masked : 0);
     if (grace && !can_reset())
         enter(Stage::finishing, now, grace);
     else
@@ -93,14 +97,15 @@ void Control::stop(u64 now, u64 grace) {
 
 /// Those that share a bus reset cannot see each other's requests, so they all wait the longest.
 u64 Control::drain(u64 now) {
-    write(offset::command, command::no_pin);
+    write(header::command, command::no_intx);
     return enter(Stage::draining, now, reset_ == Reset::bus ? longest_drain : 0);
 }
 
 bool Control::has_pending_requests() const {
     if (express_)
         return read(express_ + express::device_status) & express::transactions_pending;
-    return advanced_ && (read(advanced_ + advanced::control) & advanced::transactions_pending);
+    return advanced_ &&
+           (read(advanced_ + advanced_features::control) & advanced_features::transactions_pending);
 }
 
 /// The clock may be just about to tick, so a delay takes one more.
@@ -128,7 +133,7 @@ u64 Control::advance(u64 now) {
     }
     if (stage_ == Stage::recovering) {
         // The vendor's ID can read as 1 while a function is not ready, so ask another register.
-        if (space_.read32(device_, offset::command) != ~0U)
+        if (space_.read32(device_, header::command) != ~0U)
             stage_ = Stage::ready;
         else if (now > since_ + longest_recovery)
             stage_ = Stage::lost;
@@ -144,7 +149,7 @@ u64 Control::begin_reset(u64 now) {
         write(express_ + express::device_control, device_control_ | express::reset);
         return enter(Stage::recovering, now, reset_delay);
     case Reset::advanced:
-        space_.write8(device_, advanced_ + advanced::control, advanced::reset);
+        space_.write8(device_, advanced_ + advanced_features::control, advanced_features::reset);
         return enter(Stage::recovering, now, reset_delay);
     case Reset::power:
         set_power_state(power::d3_hot);
@@ -152,14 +157,14 @@ u64 Control::begin_reset(u64 now) {
     case Reset::bus: hold_bus(true); return enter(Stage::held, now, bus_hold);
     case Reset::none: break;
     }
-    bool is_asleep = power_ && (read(power_ + power::control) & power::state_mask);
+    bool is_asleep = power_ && (read(power_ + power::control) & power::state);
     return is_asleep ? enter(Stage::asleep, now, power_delay) : enter(Stage::recovering, now, 0);
 }
 
 void Control::hold_bus(bool is_held) const {
-    constexpr u16 secondary_reset = 1 << 6;
-    u16 others = space_.read16(bridge_, offset::bridge_control) & ~secondary_reset;
-    space_.write16(bridge_, offset::bridge_control, others | (is_held ? secondary_reset : 0));
+    u16 others = space_.read16(bridge_, bridge_header::control) & ~bridge_header::secondary_reset;
+    space_.write16(bridge_, bridge_header::control,
+                   others | (is_held ? bridge_header::secondary_reset : 0));
 }
 
 void Control::set_power_state(u16 state) const {
@@ -168,8 +173,7 @@ void Control::set_power_state(u16 state) const {
 
 // Starting.
 
-void Control::restore() {
-    stage_ = Stage::running;
+void Control::restore(std::optional<Message> for_msi) const {
     control_access(space_, device_);
     if (express_) {
         write(express_ + express::device_control, device_control_);
@@ -177,44 +181,48 @@ void Control::restore() {
         if (device_control_2_)
             write(express_ + express::device_control_2, device_control_2_);
     }
+    for (unsigned index = 0; index < size_count_; ++index)
+        space_.write32(device_, u16(sizes_at_ + index * resizable::stride), saved_sizes_[index]);
     for (unsigned index = 0; index < bar_count; ++index)
-        space_.write32(device_, u8(offset::bars + 4 * index), saved_bars_[index]);
-    write(offset::command, command::no_pin | command::memory);
+        space_.write32(device_, u8(header::bars + 4 * index), saved_bars_[index]);
+    write(header::command, command::no_intx | command::memory);
+    if (msi_ && for_msi)
+        set_up_msi(*for_msi);
 }
 
 void Control::hand_over(Message for_msi) {
-    restore();
+    stage_ = Stage::running;
+    restore(for_msi);
     if (msi_x_)
-        write(msi_x_ + msi::control, 0);
-    if (msi_)
-        set_up_msi(for_msi);
+        write(msi_x_ + msix::control, 0);
 }
 
 void Control::start(std::optional<Message> message, volatile u32* table) {
+    stage_ = Stage::running;
+    restore(std::nullopt);
     if (message && table_) {
-        restore();
-        write(msi_x_ + msi::control, msi::x_enable | msi::x_mask_all);
+        write(msi_x_ + msix::control, msix::enabled | msix::masked);
         table[0] = u32(message->address);
         table[1] = u32(message->address >> 32);
         table[2] = u32(message->data);
         table[3] = table[3] & ~1U;  // Unmasks it. The read also completes the writes before.
-        write(msi_x_ + msi::control, msi::x_enable);
+        write(msi_x_ + msix::control, msix::enabled);
     } else if (message) {
-        hand_over(*message);
-        write(msi_ + msi::control, msi::enable);
-    } else {
-        restore();
+        if (msi_x_)
+            write(msi_x_ + msix::control, 0);
+        set_up_msi(*message);
+        write(msi_ + msi::control, msi::enabled);
     }
-    write(offset::command, command::no_pin | command::memory | command::bus_master);
+    write(header::command, command::no_intx | command::memory | command::bus_master);
 }
 
 void Control::set_up_msi(Message message) const {
     u16 flags = read(msi_ + msi::control);
-    space_.write32(device_, msi_ + msi::address, u32(message.address));
-    if (flags & msi::is_wide)
-        space_.write32(device_, msi_ + msi::address + 4, u32(message.address >> 32));
+    space_.write32(device_, msi_ + msi::address_low, u32(message.address));
+    if (flags & msi::wide)
+        space_.write32(device_, msi_ + msi::address_high, u32(message.address >> 32));
     write(msi_ + msi::data(flags), u16(message.data));
-    if (flags & msi::can_mask)
+    if (flags & msi::maskable)
         space_.write32(device_, msi_ + msi::mask(flags), 0);
 }
 

@@ -13,8 +13,9 @@ public:
         u64 address, data;
     };
 
-    /// Remembers what the firmware has set up, which a reset loses.
-    Control(ConfigSpace& space, Device device, const Bars& bars);
+    /// Remembers what the firmware has set up, which a reset loses. A function that reports errors
+    /// can have the machine stopped.
+    Control(ConfigSpace& space, Device device, const Bars& bars, bool reports_errors = true);
 
     /// Has it reset by its bridge from now on. All on that bus must be given the same times.
     void reset_through(Device bridge);
@@ -26,6 +27,7 @@ public:
     /// Returns when to call again.
     u64 advance(u64 now);
 
+    Device device() const { return device_; }
     bool is_ready() const { return stage_ == Stage::ready; }
     bool can_reset() const { return reset_ != Reset::none; }
 
@@ -39,12 +41,15 @@ public:
     /// The same for a guest, which itself turns on bus mastering and messages.
     void hand_over(Message for_msi);
 
+    /// Writes what a reset has lost, and leaves bus mastering off. Any CPU may call this.
+    void restore(std::optional<Message> for_msi) const;
+
 private:
     enum class Reset : u8 { none, function, advanced, power, bus };
     enum class Stage : u8 { running, finishing, draining, held, asleep, recovering, ready, lost };
 
-    u16 read(u8 at) const { return space_.read16(device_, at); }
-    void write(u8 at, u16 value) const { space_.write16(device_, at, value); }
+    u16 read(unsigned at) const { return space_.read16(device_, u16(at)); }
+    void write(unsigned at, u16 value) const { space_.write16(device_, u16(at), value); }
     Reset choose_reset() const;
     u64 drain(u64 now);
     bool has_pending_requests() const;
@@ -52,7 +57,6 @@ private:
     u64 enter(Stage stage, u64 now, u64 delay);
     void set_power_state(u16 state) const;
     void hold_bus(bool is_held) const;
-    void restore();
     void set_up_msi(Message message) const;
 
     ConfigSpace& space_;
@@ -63,7 +67,9 @@ private:
     unsigned table_size_ = 0;
     std::optional<u64> table_;
 
-    u32 saved_bars_[bar_count] = {};
+    u32 saved_bars_[bar_count] = {}, saved_sizes_[bar_count] = {};
+    u16 sizes_at_ = 0;  ///< Of resizable BARs.
+    u8 size_count_ = 0;
     u16 device_control_ = 0, link_control_ = 0, device_control_2_ = 0;
 
     Stage stage_ = Stage::running;

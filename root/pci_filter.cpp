@@ -2,16 +2,17 @@
 
 namespace cairn::root::pci {
 
-Filter::Filter(ConfigSpace& space, Device device)
-    : space_(space), device_(device), msi_(find_capability(space, device, CapabilityId::msi)),
-      msi_x_(find_capability(space, device, CapabilityId::msi_x)) {
-    if (u16 flags = msi_ ? space.read16(device, msi_ + msi::control) : 0; flags & msi::can_mask)
-        msi_mask_ = msi_ + msi::mask(flags);
+Filter::Filter(ConfigSpace& space, const Control& control, Control::Message for_msi)
+    : space_(space), control_(control), for_msi_(for_msi), device_(control.device()),
+      msi_(find_capability(space, device_, capability::msi)),
+      msi_x_(find_capability(space, device_, capability::msix)) {
+    if (u16 flags = msi_ ? space.read16(device_, msi_ + msi::control) : 0; flags & msi::maskable)
+        msi_mask_ = u8(msi_ + msi::mask(flags));
 
     // A capability of an unknown kind is taken to reach to the next one.
-    for_each_capability(space, device, [&](u8 at, CapabilityId, unsigned size) {
+    for_each_capability(space, device_, [&](u8 at, u8, unsigned size) {
         unsigned end = std::min(size ? at + size : 256, 256U);
-        for_each_capability(space, device, [&](u8 other, CapabilityId, unsigned) {
+        for_each_capability(space, device_, [&](u8 other, u8, unsigned) {
             end = !size && other > at ? std::min<unsigned>(end, other) : end;
         });
         for (unsigned offset = at; offset < end; ++offset)
@@ -25,6 +26,10 @@ u32 Filter::carry_out(ConfigurationAccess access) const {
         return ~0U;
     if (!is_write)
         return u32(bits(space_.read32(device_, offset & ~3) >> offset % 4 * 8, size * 8 - 1, 0));
+
+    // Only a reset turns decoding off, and a guest may have caused one by the device's registers.
+    if (!(space_.read16(device_, header::command) & command::memory))
+        control_.restore(for_msi_);
 
     // A register of the device's own may care for the width of an access.
     bool is_whole = offset % size == 0;
@@ -42,14 +47,14 @@ u32 Filter::carry_out(ConfigurationAccess access) const {
 }
 
 void Filter::write_byte(u8 offset, u8 value) const {
-    if (offset == offset::command)
+    if (offset == header::command)
         space_.write8(device_, offset, command::memory | (value & command::bus_master));
     else if (msi_ && offset == msi_ + msi::control)
-        space_.write8(device_, offset, value & msi::enable);
+        space_.write8(device_, offset, value & msi::enabled);
     else if (msi_mask_ && offset == msi_mask_)
         space_.write8(device_, offset, value & 1);
-    else if (msi_x_ && offset == msi_x_ + msi::control + 1)
-        space_.write8(device_, offset, value & (msi::x_enable | msi::x_mask_all) >> 8);
+    else if (msi_x_ && offset == msi_x_ + msix::control + 1)
+        space_.write8(device_, offset, value & (msix::enabled | msix::masked) >> 8);
     else if (is_own(offset))
         space_.write8(device_, offset, value);
 }

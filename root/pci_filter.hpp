@@ -1,16 +1,16 @@
 // What a guest may do to its function's configuration space; see <cairn/assignment.hpp>.
 #pragma once
 
-#include "root/pci.hpp"
+#include "root/pci_control.hpp"
 #include <cairn/assignment.hpp>
 
 namespace cairn::root::pci {
 
-/// It never changes, and makes no write that depends on a read. So any number of CPUs may use it at
+/// It never changes, and never writes back what it has read. So any number of CPUs may use it at
 /// once, and be stopped anywhere in it.
 class Filter {
 public:
-    Filter(ConfigSpace& space, Device device);
+    Filter(ConfigSpace& space, const Control& control, Control::Message for_msi);
 
     /// Returns what was read.
     u32 carry_out(ConfigurationAccess access) const;
@@ -20,6 +20,8 @@ private:
     void write_byte(u8 offset, u8 value) const;
 
     ConfigSpace& space_;
+    const Control& control_;
+    const Control::Message for_msi_;
     const Device device_;
     const u8 msi_, msi_x_;
     u8 msi_mask_ = 0;

@@ -98,8 +98,8 @@ void Inventory::survey(Entry& entry) const {
             secondary_bus(space_, other.device) == (device & bus_mask))
             entry.bridge = &other;
     }
-    entry.has_messages = find_capability(space_, device, CapabilityId::msi) ||
-                         find_capability(space_, device, CapabilityId::msi_x);
+    entry.has_messages = find_capability(space_, device, capability::msi) ||
+                         find_capability(space_, device, capability::msix);
     entry.bar_bases = read_bar_bases(space_, entry);
     entry.peers = leak_at(entry);
     if (entry.bridge && entry.bridge->peers)
@@ -238,17 +238,17 @@ Result<void, Refusal> Inventory::check(const Entry& entry, bool allows_no_iommu)
                                                                  : Obstacle::none;
     if (obstacle != Obstacle::none)
         return Refusal("{}; {}", obstacle, way_out(obstacle));
-    return check_group(entry, is_native && allows_no_iommu);
+    return check_group(entry);
 }
 
-Result<void, Refusal> Inventory::check_group(const Entry& entry, bool allows_sharing) const {
+Result<void, Refusal> Inventory::check_group(const Entry& entry) const {
     bool is_guest = entry.owner->kind == Owner::Kind::guest;
     for (const Entry& other : entries_) {
         if (other.group != entry.group || other.owner == entry.owner)
             continue;
         bool are_native = other.is_claimed && other.owner->kind == Owner::Kind::driver &&
                           entry.owner->kind == Owner::Kind::driver;
-        bool is_in_use = other.is_claimed && !(are_native && allows_sharing);
+        bool is_in_use = other.is_claimed && !are_native;
         if (!is_guest && !is_in_use && !share_requester(entry, other))
             continue;
 
@@ -260,11 +260,16 @@ Result<void, Refusal> Inventory::check_group(const Entry& entry, bool allows_sha
         if (is_guest && obstacle(entry) == Obstacle::none)
             refusal.append("give the guest all of group {}, or ", entry.group);
         refusal.append("try another slot");
-        if (are_native && !share_requester(entry, other))
-            refusal.append(", or accept the risk with allow_no_iommu = true");
         return refusal;
     }
     return {};
+}
+
+const Entry* Inventory::other_user(const Entry& entry) const {
+    auto other = std::ranges::find_if(entries_, [&](const Entry& any) {
+        return any.group == entry.group && any.is_claimed && any.owner != entry.owner;
+    });
+    return other == entries_.end() ? nullptr : &*other;
 }
 
 Result<void, Refusal> Inventory::claim(Entry& entry, const Bars& bars) const {
@@ -290,8 +295,8 @@ Result<void, Refusal> Inventory::claim(Entry& entry, const Bars& bars) const {
         }
     }
     for (const Entry* up = entry.bridge; up; up = up->bridge)
-        space_.write16(up->device, offset::command,
-                       space_.read16(up->device, offset::command) | command::memory |
+        space_.write16(up->device, header::command,
+                       space_.read16(up->device, header::command) | command::memory |
                            command::bus_master);
     entry.is_claimed = true;
     return {};

@@ -46,7 +46,8 @@ Result<void, Refusal> check_regions(const Entry& entry, std::span<const Physical
                                     u64 ram_size);
 
 /// Functions that can reach each other or pass for each other form a group. A guest gets a group
-/// whole. A driver gets one function of it, and the rest stay idle.
+/// whole. A driver gets one function of it, and the rest stay idle, unless native drivers have
+/// them.
 class Inventory {
 public:
     struct Machine {
@@ -67,6 +68,9 @@ public:
     /// Checks that its owner may have it beside the others. Guests come after all drivers.
     Result<void, Refusal> check(const Entry& entry, bool allows_no_iommu) const;
 
+    /// A function of its group that another owner has claimed, or null.
+    const Entry* other_user(const Entry& entry) const;
+
     /// Checks where the firmware has placed its BARs, and lets the bridges above it pass requests.
     Result<void, Refusal> claim(Entry& entry, const Bars& bars) const;
 
@@ -81,7 +85,7 @@ private:
     std::optional<Neighbourhood> leak_at(const Entry& entry) const;
     void form_groups() const;
     Obstacle own_obstacle(const Entry& entry) const;
-    Result<void, Refusal> check_group(const Entry& entry, bool allows_sharing) const;
+    Result<void, Refusal> check_group(const Entry& entry) const;
 
     ConfigSpace& space_;
     const Machine machine_;

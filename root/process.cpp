@@ -1,6 +1,16 @@
 #include "root/process.hpp"
 
 namespace cairn::root {
+namespace {
+
+/// A device may read without snooping the caches, and must not find the last owner's data.
+void zero_past_caches(std::span<u8> bytes) {
+    for (u64& word : std::span(reinterpret_cast<u64*>(bytes.data()), bytes.size() / sizeof(u64)))
+        asm volatile("movnti %1, %0" : "=m"(word) : "r"(u64{0}));
+    asm volatile("sfence" : : : "memory");
+}
+
+}  // namespace
 
 Result<void> Process::create() {
     auto image = program();
@@ -96,11 +106,15 @@ Result<void> Process::reserve_ram(u64 size) {
     return size == 0 ? Result<void>() : Error::no_memory;
 }
 
-bool Process::zero_ram() {
+bool Process::zero_ram(bool is_for_devices) {
     for (u64 allowance = 32 * MiB; allowance && !dirty_ram_.empty();) {
         PhysicalRange piece = dirty_ram_.front();
         u64 size = std::min(allowance, piece.size - zeroed_);
-        __builtin_memset(Memory::view(piece).data() + zeroed_, 0, size);
+        std::span step = Memory::view(piece).subspan(zeroed_, size);
+        if (is_for_devices)
+            zero_past_caches(step);
+        else
+            __builtin_memset(step.data(), 0, size);
         allowance -= size;
         zeroed_ += size;
         if (zeroed_ == piece.size) {

@@ -52,7 +52,7 @@ public:
     /// bounded part, and returns whether that was the last. The third maps it with all rights and
     /// the largest pages, at a multiple of 1 GiB.
     Result<void> reserve_ram(u64 size);
-    bool zero_ram();
+    bool zero_ram(bool is_for_devices);
     Result<void> map_ram(u64 address) const;
 
     /// Right after `reserve_ram`: from now on `destroy` keeps the RAM, to be zeroed again.

@@ -114,7 +114,7 @@ void Controller::enable_interrupts() {
     // Root sets up one vector. With MSI all ports then share it (10.7.2), but with MSI-X each may
     // keep to its own.
     needs_polling_ = start_.vectors == 0;
-    pci::for_each_capability(start_.configuration, pci::msi_x_capability, [&](Bytes capability) {
+    pci::for_each_capability(start_.configuration, pci::capability::msix, [&](Bytes capability) {
         u16 control = read_at<u16>(capability, 2).value_or(0);
         bool is_enabled = control & bit(15), has_several_vectors = bits(control, 10, 0) != 0;
         needs_polling_ |= is_enabled && has_several_vectors;

@@ -74,9 +74,9 @@ Outcome<> Chip::identify() {
     if (!is_82574_)
         return {};  // It may offer MSI, which does not work reliably.
 
-    pci::for_each_capability(start_.configuration, pci::msi_x_capability,
+    pci::for_each_capability(start_.configuration, pci::capability::msix,
                              [&](Bytes) { has_interrupt_ = start_.vectors != 0; });
-    pci::for_each_capability(start_.configuration, pci::express_capability, [](Bytes capability) {
+    pci::for_each_capability(start_.configuration, pci::capability::express, [](Bytes capability) {
         constexpr u8 link_control = 0x10, power_states = 3;
         if (read_at<u8>(capability, link_control).value_or(0) & power_states)
             log("ASPM is on, with which an 82574 can lose frames or hang; turn it off in the "

@@ -79,7 +79,7 @@ void Transport::use_vector(Register where) {
 // Bring-up.
 
 Outcome<> Transport::locate(u32 configuration_size) {
-    pci::for_each_capability(start_.configuration, pci::vendor_capability,
+    pci::for_each_capability(start_.configuration, pci::capability::vendor_specific,
                              [&](Bytes capability) { consider(capability, configuration_size); });
     if (common_.size && doorbells_.size && configuration_.size)
         return {};

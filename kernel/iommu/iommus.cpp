@@ -63,10 +63,20 @@ Source Iommus::source_of_io_apic(u8 id) const {
     return {};
 }
 
+/// Devices with one requester ID have one space, and so they all have each other's regions.
 u64 Iommus::regions_of(Device device) const {
+    Device requester = source_of(device).requester;
     u64 regions = 0;
-    for (unsigned index = 0; index < topology_.regions.count; ++index)
-        regions |= topology_.regions.items[index].devices.contains(device) ? bit(index) : 0;
+    for (unsigned index = 0; index < topology_.regions.count; ++index) {
+        Devices users = topology_.regions.items[index].devices;
+        auto has_twin = [&](const Topology::Scope& scope) {
+            return scope.alias == requester && std::max(users.first, scope.devices.first) <=
+                                                   std::min(users.last, scope.devices.last);
+        };
+        if (users.contains(device) || users.contains(requester) ||
+            std::ranges::any_of(topology_.scopes, has_twin))
+            regions |= bit(index);
+    }
     return regions;
 }
 

@@ -72,7 +72,7 @@ def test_what_cannot_be_assigned_is_refused_with_its_reason_and_listed():
     for name, (_, reason) in refused.items():
         assert re.search(reason, refusal(session, f"guest {name}")), name
     assert re.search("no interrupt vectors left.*; assign fewer", refusal(session, "guest big5"))
-    assert re.search(r"from 04:00.0 \(nvme\): there is no ACS.*; try", refusal(session, "nvme/1"))
+    assert "nvme/1: device 05:00.0 is not isolated from 04:00.0 (nvme)" in session.output
     assert "00:10.0 has no reset" in root_lines(session, "first")[0]
 
     assert rows["00:10.0"] | {"group": 0} == {

@@ -5,7 +5,7 @@
 #include "vmm/devices/power_registers.hpp"
 #include "vmm/devices/rtc_registers.hpp"
 #include "vmm/devices/uart_registers.hpp"
-#include "vmm/pci/registers.hpp"
+#include "vmm/pci/function.hpp"
 
 namespace cairn::vmm {
 

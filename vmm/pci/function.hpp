@@ -1,11 +1,18 @@
 // What all PCI functions have in common: configuration space, BARs, INTx, MSI and MSI-X.
 #pragma once
 
-#include "vmm/pci/registers.hpp"
+#include "lib/pci_registers.hpp"
 #include <cairn/assignment.hpp>
 #include <cairn/bytes.hpp>
 
 namespace cairn::vmm::pci {
+
+using namespace pci_registers;
+
+inline constexpr unsigned slot_count = 32;
+
+/// The value is the lowest bit of a BAR.
+enum class Space : u8 { memory, ports };
 
 class Bus;
 

@@ -333,6 +333,18 @@ TEST_CASE_FIXTURE(Rig,
     CHECK(!unit.dma(0x200, 0));
 }
 
+TEST_CASE_FIXTURE(Rig, "a device keeps its reserved region wherever one of the same name goes") {
+    using namespace ivrs;
+    auto& model = add<AmdViModel>(base, AmdViModel::invalidates_all, false);
+    start(table(0, unit(0x11, base, 0, Blob(entry(all, 0), aliases(0x300, 0x3ff, 0x200))),
+                region(0x22, 7, 0x308, 0x308, reserved, page_size)),
+          false);
+    for (Domain* domain : {&make_domain(), static_cast<Domain*>(nullptr)}) {
+        REQUIRE(assign(0x310, domain) == Error{});
+        CHECK(model.dma(0x200, reserved) == reserved);
+    }
+}
+
 TEST_CASE_FIXTURE(Rig, "AMD-Vi's interrupt tables run out cleanly, and come back") {
     start_amd_vi(AmdViModel::invalidates_all, false);
     auto set = [&](u8 device, Route::State state) {

@@ -126,15 +126,15 @@ TEST_CASE_FIXTURE(Machine,
         CHECK(refusal(web, device) == "");
 }
 
-TEST_CASE_FIXTURE(Machine, "drivers leave the rest of a group idle, unless native ones may share") {
+TEST_CASE_FIXTURE(Machine, "drivers leave the rest of a group idle, but for other native drivers") {
     for (Device device : {0x10, 0x11, 0x12})
         plug(device);
     survey();
     CHECK(refusal(native, 0x10) == "");
     CHECK(refusal(web, 0x12, true).contains("from 00:02.0 (nvme): there is no ACS"));
     CHECK(refusal(vm, 0x11, true).ends_with("between them; try another slot"));
-    CHECK(refusal(second, 0x11).ends_with("allow_no_iommu = true"));
-    CHECK(refusal(second, 0x11, true) == "");
+    CHECK(refusal(second, 0x11) == "");
+    CHECK(inventory->other_user(entry(0x11)) == &entry(0x10));
 
     survey();
     CHECK(refusal(vm, 0x10) == "");
@@ -168,7 +168,7 @@ TEST_CASE("a function's BARs must be placed, forwarded to it and its own") {
         change(machine.functions[nvme].value, machine);
         machine.survey();
         std::string text = machine.refusal(native, nvme, true);
-        CHECK(machine.read16(port, offset::command) ==
+        CHECK(machine.read16(port, header::command) ==
               (text.empty() ? command::memory | command::bus_master : 0));
         return text;
     };

@@ -22,20 +22,20 @@ struct Model : ConfigSpace {
         u64 ready_at = 0;
     };
 
-    Registers& add(Device device, u8 header = 0) {
+    Registers& add(Device device, u8 type = 0) {
         Registers& registers = functions[device];
         registers.value[0] = 0x0010'1b36;
-        registers.value[3] = u32{header} << 16;
+        registers.value[3] = u32{type} << 16;
         registers.writable[1] = 0xffff;
         std::fill(registers.writable + 16, std::end(registers.writable), ~0U);
         return registers;
     }
 
-    void add_capability(Device device, u8 at, CapabilityId id, u16 flags = 0, u32 next_word = 0) {
+    void add_capability(Device device, u8 at, u8 id, u16 flags = 0, u32 next_word = 0) {
         Registers& registers = functions[device];
         registers.value[1] |= 1 << 20;
         u32 next = std::exchange(registers.value[13], at);
-        registers.value[at / 4] = u32{flags} << 16 | next << 8 | u8(id);
+        registers.value[at / 4] = u32{flags} << 16 | next << 8 | id;
         registers.value[at / 4 + 1] = next_word;
     }
 
@@ -43,9 +43,9 @@ struct Model : ConfigSpace {
     void plug(Device device, PortType type = endpoint, bool has_acs = false, u8 secondary = 0) {
         Registers& registers = add(device, 0x80 | (secondary != 0));
         registers.value[6] = secondary << 8;
-        add_capability(device, msi_at, CapabilityId::msi);
+        add_capability(device, msi_at, capability::msi);
         if (type != PortType::conventional)
-            add_capability(device, express_at, CapabilityId::express, u16(u8(type) << 4 | 2));
+            add_capability(device, express_at, capability::express, u16(u8(type) << 4 | 2));
         if (has_acs) {
             registers.value[0x100 / 4] = 0x1401'0001;
             registers.value[0x140 / 4] = 0x0001'000d;
@@ -58,7 +58,7 @@ struct Model : ConfigSpace {
         add(port, 1).value[6] = 0x01'01'00;
         functions[port].value[9] = 0x8001'8001;
         functions[port].value[10] = functions[port].value[11] = 0x38;
-        add_capability(port, express_at, CapabilityId::express, 4 << 4);
+        add_capability(port, express_at, capability::express, 4 << 4);
         Registers& registers = add(nvme);
         registers.value[4] = 0x8000'4004;
         registers.value[5] = 0x38;
@@ -85,7 +85,7 @@ struct Model : ConfigSpace {
     void write16(Device device, u16 offset, u16 value) override {
         write(device, offset, u32{value} << offset % 4 * 8, 0xffffU << offset % 4 * 8);
         Registers& registers = functions.at(device);
-        if (device == port && offset == offset::bridge_control)
+        if (device == port && offset == bridge_header::control)
             reset_bus(value);
         bool is_function_reset = offset == express_at + 8 && (value & 0x8000);
         if (has_resets && (is_function_reset || offset == power_at + 4)) {
