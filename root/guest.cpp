@@ -178,7 +178,7 @@ void Guest::announce(const Farewell& farewell) {
     switch (farewell.end) {
     case End::killed: return log("guest {}: killed", name);
     case End::refused:
-        return log("guest {}: refused: module {}: its VMM cannot load it; the VMM's last line says "
+        return log("guest {}: refused: module {}: its VMM cannot boot it; the VMM's last line says "
                    "why",
                    name, module_number_);
     case End::reboot: return log("guest {}: {}", name, was_told_to ? "stopped" : "rebooting");
