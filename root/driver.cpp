@@ -188,10 +188,23 @@ Result<void> Driver::furnish_native(Process& process, ServiceStart common) {
 
 // Shutting down.
 
-/// A driver VM that is booting is waited for only if an earlier life may have left data in a cache.
-bool Driver::has_finished() const {
-    bool may_have_written = module_.serves == Protocol::block && service_.life().starts() > 1;
-    return service_.has_finished() || (service_.is_booting() && !may_have_written);
+void Driver::ask_to_finish() {
+    service_.ask_to_finish();
+    if (service_.life().state() == RunState::waiting)
+        service_.restart();  // Without its back-off.
+}
+
+/// What an earlier life has written may still be in a disk's cache, and only then is it worth
+/// waiting for a driver to start or to boot.
+bool Driver::advance_finish() {
+    const Lifecycle& life = service_.life();
+    bool must_flush =
+        module_.serves == Protocol::block && life.starts() > (life.is_alive() ? 1 : 0);
+    if (must_flush && life.state() == RunState::waiting) {
+        supervise();
+        return false;
+    }
+    return service_.has_finished() || (service_.is_booting() && !must_flush);
 }
 
 void Driver::shut_down() {

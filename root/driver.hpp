@@ -25,8 +25,9 @@ public:
     /// That of a driver VM never may.
     Result<void> allow(Range source, PhysicalRange pages) const;
 
-    /// Whether `shut_down` may follow `Service::ask_to_finish`.
-    bool has_finished() const;
+    /// The machine is going down. Call the second until it says that `shut_down` may follow.
+    void ask_to_finish();
+    bool advance_finish();
 
     /// Destroys the driver and stops the function, for good.
     void shut_down();

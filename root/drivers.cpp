@@ -83,9 +83,10 @@ u64 Drivers::supervise() {
 
 void Drivers::shut_down() {
     for (auto& driver : all())
-        driver->service().ask_to_finish();
+        driver->ask_to_finish();
     for (auto& driver : all()) {
-        if (!wait_until(milliseconds(shutdown_patience_ms), [&] { return driver->has_finished(); }))
+        if (!wait_until(milliseconds(shutdown_patience_ms),
+                        [&] { return driver->advance_finish(); }))
             log("{}: it did not shut its device down in time", driver->service().name());
         driver->shut_down();
     }

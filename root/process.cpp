@@ -240,9 +240,9 @@ ComponentStatus::Usage Process::usage() const {
             .kernel_memory = must(domain().usage(), "query a PD").used_pages * page_size};
 }
 
-u64 Process::private_bytes() const {
+u64 Process::size_of(std::span<const PhysicalRange> extents) {
     u64 sum = 0;
-    for (PhysicalRange extent : std::span(extents_, extent_count_))
+    for (PhysicalRange extent : extents)
         sum += extent.size;
     return sum;
 }

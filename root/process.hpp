@@ -103,7 +103,8 @@ public:
     /// All zeroes unless it has been started. `own_memory` is all that is private to it.
     ComponentStatus::Usage usage() const;
 
-    u64 private_bytes() const;
+    u64 private_bytes() const { return size_of({extents_, extent_count_}); }
+    u64 ram_bytes() const { return size_of(ram_); }
     u64 quota_bytes() const { return settings_.quota_pages * page_size; }
     u64 image_bytes() const { return align_up(settings_.image.size, page_size); }
 
@@ -134,6 +135,8 @@ private:
     std::optional<elf::Program> program() const {
         return elf::Program::parse(Memory::view(settings_.image), image_limit);
     }
+
+    static u64 size_of(std::span<const PhysicalRange> extents);
 
     Result<void> load(const elf::Segment64& segment);
     Result<Thread> create_thread(ThreadSlot slot, u64 entry);

@@ -29,6 +29,7 @@ bool Service::launch(Result<void> made) {
         refuse(process_.is_loadable() ? explain(made.error()) : Text<160>("{}", not_loadable));
         return false;
     }
+    control<ServiceControl>().shuts_down = is_to_finish_;
     must(process_.start(), "start a service");
     life_.started(now_ms());
     return true;
@@ -85,11 +86,18 @@ void Service::end(End end) {
         log("{}: starts again in {} ms", name(), life_.due() - now);
 }
 
-void Service::ask_to_finish() const {
+void Service::ask_to_finish() {
+    is_to_finish_ = true;
     if (life_.is_alive()) {
         control<ServiceControl>().shuts_down = 1;
         signal();
     }
+}
+
+void Service::describe(ComponentStatus& status) const {
+    life_.describe(status);
+    status.cpu_count = u16(process_.handler_cpus().size());
+    status.memory = process_.ram_bytes();
 }
 
 }  // namespace cairn::root

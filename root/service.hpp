@@ -116,10 +116,13 @@ public:
     /// Has it killed and started again at once.
     void restart();
 
-    /// The first asks it to finish, and the last destroys it for good.
-    void ask_to_finish() const;
+    /// The first asks this life and any later one to finish, and the last destroys it for good.
+    void ask_to_finish();
     bool has_finished() const { return !life_.is_alive() || process_.report(); }
     void destroy() { process_.destroy(); }
+
+    /// Fills in all but the usage.
+    void describe(ComponentStatus& status) const;
 
     void signal() const { terminal_.signal(client_); }
     Semaphore wakeup() const { return terminal_.wakeup(client_); }
@@ -141,6 +144,7 @@ private:
     Process process_;
     Watchdog watchdog_;
     Lifecycle life_{Restart::always, 0};
+    bool is_to_finish_ = false;
 };
 
 }  // namespace cairn::root

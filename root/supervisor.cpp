@@ -178,7 +178,7 @@ void Supervisor::describe(SystemStatus& status) const {
     for (size_t index = 0; index < guests_.size(); ++index)
         guests_[index]->describe(status.components[ConsoleStart::first_guest + index]);
     for (const Service* service : services_)
-        service->life().describe(status.components[service->client()]);
+        service->describe(status.components[service->client()]);
 }
 
 void Supervisor::measure(SystemStatus& status) const {

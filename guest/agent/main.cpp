@@ -71,6 +71,12 @@ Ending serve_nic(Backend& backend) {
 }
 
 Ending serve_disks(Backend& backend) {
+    constexpr u64 network_class = 0x02;
+    if (read_number(function_in(backend::driven_slot) + "/class") >> 16 == network_class) {
+        log("the device is a NIC; write serves = \"net\"");
+        return Ending::refused;
+    }
+
     // Linux passes on the words of its command line that it does not know as the environment.
     if (const char* seconds = getenv("scan_delay"))
         Waiter(backend, clock_hz).pause(strtoull(seconds, nullptr, 10) * Waiter::second);

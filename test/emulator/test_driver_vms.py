@@ -10,27 +10,34 @@ from cairn.emulator import Machine
 from cairn.image import Module
 from harness import BUILD, PATIENCE_SECONDS, PROMPT, boot, component, running, with_services
 from outside import outside
-from stand_ins import DATA
+from stand_ins import DATA, stand_in
 from test_graph import AUDIT
 from test_storage import FIO, Disk, device_digest, digest, guest
 
-NIC = {"name": "vmx", "serves": "net", "pci": ["15ad:07b0"], "modules": ["vmxnet3"]}
-
-# QEMU's device, and Linux's modules for it. Its pvscsi is of no use: that passes the IOMMU by.
-CONTROLLERS = {
-    "virtio": ("virtio-scsi-pci,iommu_platform=on", ["virtio_pci", "virtio_scsi"]),
-    "megaraid": ("megasas-gen2", ["megaraid_sas"]),
-    "fusion": ("mptsas1068", ["mptbase mpt_msi_enable_sas=1", "mptsas"]),
+# By QEMU's device: its IDs, and Linux's modules for it.
+DEVICES = {
+    "vmxnet3": ("15ad:07b0", ["vmxnet3"]),
+    "e1000e": ("8086:10d3", ["e1000e"]),
+    "virtio-scsi-pci": ("1af4:1048", ["virtio_pci", "virtio_scsi"]),
+    "megasas-gen2": ("1000:0079", ["megaraid_sas"]),
 }
-BOTH = ("vmx", "scsi")
+BOTH = ("nic", "scsi")
 BAD_DRIVER = Module(BUILD / "test/guests/driver", "file name=bad")
 
 
-def scsi_controller(device, disk):
-    """It is alone behind a port, which can reset it."""
+def driver(name, serves, device):
+    identity, modules = DEVICES[device]
+    return {"name": name, "serves": serves, "pci": [identity], "modules": modules}
+
+
+def scsi_controller(device, disk, iommu):
+    """It gets a port that can reset it, except that QEMU's AMD-Vi serves only bus 0."""
+    place = "addr=0x11" if iommu == "amd-vi" else "bus=scsi-port"
     return [
+        *("-global", "virtio-scsi-pci.disable-legacy=on"),
+        *("-global", "virtio-scsi-device.iommu_platform=on"),
         *("-device", "pcie-root-port,id=scsi-port,addr=0x10,chassis=16"),
-        *("-device", f"{device},id=scsi,bus=scsi-port"),
+        *("-device", f"{device},id=scsi,{place}"),
         *("-drive", f"id=scsi-disk,if=none,format=raw,file={disk.path}"),
         *("-device", "scsi-hd,bus=scsi.0,drive=scsi-disk"),
     ]
@@ -97,33 +104,33 @@ def check_authority(log):
 
     assert shared("scsi") == shared("ahci")
     assert shared("scsi")["web", "memory"] == 256  # The disk's window.
-    assert {other for other, kind in shared("vmx") if kind != "capability"} == {"console", "netsvc"}
+    assert {other for other, kind in shared("nic") if kind != "capability"} == {"console", "netsvc"}
     for name in BOTH:
         others = (held for (other, _), held in grants.items() if other != name)
         assert grants[name, "dma"]
         assert all(grants[name, "dma"].isdisjoint(held) for held in others)
 
 
-MANY_KILLS = [("vmx",), ("scsi",), ("scsi", "blksvc"), BOTH, ("scsi", "scsi")] * 4
+LONG = pytest.mark.long
+MANY_KILLS = [("nic",), ("scsi",), ("scsi", "blksvc"), BOTH, ("scsi", "scsi")] * 4
 
 
 @pytest.mark.parametrize(
-    ("iommu", "controller", "rounds"),
+    ("iommu", "nic", "controller", "rounds"),
     [
-        pytest.param("vt-d", "virtio", [BOTH], id="once"),
-        pytest.param("vt-d", "virtio", MANY_KILLS, id="often", marks=pytest.mark.long),
-        pytest.param("amd-vi", "megaraid", [BOTH], id="megaraid", marks=pytest.mark.long),
-        pytest.param("vt-d", "fusion", [("scsi",)], id="fusion", marks=pytest.mark.long),
+        pytest.param("vt-d", "vmxnet3", "virtio-scsi-pci", [BOTH], id="once"),
+        pytest.param("vt-d", "vmxnet3", "virtio-scsi-pci", MANY_KILLS, id="often", marks=LONG),
+        pytest.param("vt-d", "vmxnet3", "megasas-gen2", [("scsi",)], id="megaraid", marks=LONG),
+        pytest.param("amd-vi", "e1000e", "virtio-scsi-pci", [BOTH], id="amd-vi", marks=LONG),
     ],
 )
-def test_killing_driver_vms_costs_a_pause_and_no_data(tmp_path, iommu, controller, rounds):
+def test_killing_driver_vms_costs_a_pause_and_no_data(tmp_path, iommu, nic, controller, rounds):
     disk = Disk(tmp_path / "disk.img", {"data": 2, "unused": 1})
     before = disk.outside(["data"])
     web = guest("web", {"partition": "data"}) | {"nics": [{"network": "lan"}]}
-    device, modules = CONTROLLERS[controller]
-    scsi = {"name": "scsi", "serves": "block", "pci": ["02:00.0"], "modules": modules}
-    options = ("--iommu", iommu, "--", *scsi_controller(device, disk))
-    settings = {"driver": [NIC, scsi], "network": [{"name": "lan"}], "audit": True}
+    drivers = [driver("nic", "net", nic), driver("scsi", "block", controller)]
+    options = ("--iommu", iommu, "--nic", nic, "--", *scsi_controller(controller, disk, iommu))
+    settings = {"driver": drivers, "network": [{"name": "lan"}], "audit": True}
     with (
         outside() as world,
         world.socket() as listener,
@@ -151,6 +158,7 @@ def test_killing_driver_vms_costs_a_pause_and_no_data(tmp_path, iommu, controlle
         listed = system.ctl.table()
         for name in BOTH:
             assert listed[name]["starts"] == 1 + sum(each.count(name) for each in rounds)
+            assert listed[name]["memory"] > 0
         assert "ready with 1 disk" in system.ctl("log", "scsi")
         system.ctl("poweroff")
         assert system.session.wait() == 0
@@ -213,6 +221,19 @@ def test_a_driver_vm_and_the_guests_on_its_cpu_do_not_starve_each_other():
         session.send("\x1d:4 poweroff\r")
         session.expect("[root] exit status 0")
     assert "in time" not in session.output
+
+
+def test_a_disk_driver_that_is_between_lives_at_poweroff_is_started_to_flush():
+    modules = with_services(
+        *(DATA, BAD_DRIVER, bad_driver("falters", "serves=block class=0x010802")),
+        component("blksvc", "blksvc"),
+        stand_in("one", "echo", stop_timeout="1ms", **{"disk0.image": "data"}),
+    )
+    with boot(modules, Machine(arguments=["-device", "nvme,serial=1"])) as session:
+        session.expect("falters: starts again in 2000 ms")
+        session.send("\x1d:1 poweroff\r")
+        session.expect("falters: started")
+        session.expect("[root] exit status 1")
 
 
 def test_a_driver_vm_needs_an_iommu_whatever_its_owner_accepts():

@@ -27,6 +27,12 @@ void scribble(uintptr_t base, u32 size) {
         poke(base + offset, noise = noise * 1'664'525 + 1'013'904'223);
 }
 
+void settle() {
+    while (peek<u32>(client_life) == 0) {
+    }
+    poke(settled_life, peek<u32>(client_life));
+}
+
 /// Blksvc gets an epoch that it takes, with nonsense behind it.
 void garble() {
     for (int round = 0; round < 16; ++round) {
@@ -50,9 +56,10 @@ void guest_main(const BootInformation& boot) {
         garble();
     while (starts_with(role, "never-serves"))
         poke(pong, peek<u32>(ping));
+    if (starts_with(role, "falters"))
+        settle();
     if (starts_with(role, "hangs") && peek<u32>(life) == 1) {
-        while (peek<u32>(client_life) == 0) {}
-        poke(settled_life, peek<u32>(client_life));
+        settle();
         asm volatile("cli; hlt");
     }
 }

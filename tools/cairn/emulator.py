@@ -107,6 +107,11 @@ class Machine:
     def _check_network(self) -> None:
         if self.nic not in (None, *NICS):
             raise RefusedError(f"--nic: there is no {quoted(self.nic)}; use {', '.join(NICS)}")
+        if self.nic == "vmxnet3" and self.iommu == "amd-vi":
+            raise RefusedError(
+                "--nic: vmxnet3 is behind a port, where QEMU's AMD-Vi blocks all DMA; "
+                "use --iommu vt-d"
+            )
         if not self.nic and (option := self._option_on_the_wire()):
             raise RefusedError(f"{option}: the machine has no NIC; add --nic")
         if (self.peer or self.tap) and self.forwards:
