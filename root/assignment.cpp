@@ -77,10 +77,7 @@ Result<void> Assignment::connect(Process& vmm, GuestStart& start) {
 
 /// The IOMMU may have no large pages.
 Result<void> Assignment::expose_ram(const Process& vmm) const {
-    u64 size = 0;
-    for (PhysicalRange piece : vmm.ram())
-        size += piece.size;
-    TRY(holding_.confine(32 + size / (large_page_size - 64 * KiB)));
+    TRY(holding_.confine(32 + vmm.ram_bytes() / (large_page_size - 64 * KiB)));
 
     u64 address = 0;
     for (PhysicalRange rest : vmm.ram()) {

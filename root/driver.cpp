@@ -115,7 +115,7 @@ u64 Driver::supervise() {
     if (service_.is_due() && !client_ && module_.serves == Protocol::net)
         service_.refuse("no network can use it; root's earlier lines say why");
     if (service_.is_due() && !client_ && vm_)
-        service_.refuse("no guest has a disk, so there is nothing to serve");
+        service_.refuse("blksvc cannot use it; root's earlier lines say why");
     if (service_.is_due() && service_.process().zero_ram(true))
         start();
 
