@@ -1,5 +1,7 @@
 #include "root/pci_control.hpp"
 
+#include <bit>
+
 namespace cairn::root::pci {
 namespace {
 
