@@ -19,7 +19,9 @@ void Queue::add(u8 tag) {
 }
 
 bool Queue::issue(const Disk& disk, u64 now) {
-    u32 added = 0;
+    // QEMU reports the tags that a reset of the controller has cut off along with the next queued
+    // command that finishes. So the first goes alone, or others would seem done before they are.
+    u32 slot_count = has_finished_queued_ ? depth_ : 1, added = 0;
     while (first_ != no_tag) {
         Job& job = shared_.jobs[first_];
         if (job.credit == 0) [[unlikely]] {
@@ -29,7 +31,7 @@ bool Queue::issue(const Disk& disk, u64 now) {
         Operation operation = job.command.operation;
         bool queues = depth_ > 1 && has_data(operation) && job.credit == Job::full_credit;
         u32 slot = u32(std::countr_one(busy_));
-        if (slot == depth_ || (is_busy() && !(queues && is_queueing_)))
+        if (slot == slot_count || (is_busy() && !(queues && is_queueing_)))
             break;
 
         u8 tag = tags_[slot] = pop();
@@ -64,6 +66,7 @@ bool Queue::collect() {
     u32 finished =
         busy_ & ~link_.read(is_queueing_ ? port_registers::active : port_registers::issued);
     busy_ &= ~finished;
+    has_finished_queued_ |= is_queueing_ && finished != 0;
     for (u32 slots = finished; slots != 0; slots &= slots - 1)
         shared_.server.complete(tags_[std::countr_zero(slots)], block::Status::ok);
     return finished != 0;

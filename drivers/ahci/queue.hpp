@@ -71,7 +71,7 @@ private:
     CommandList& list_;
     u32 depth_ = 1;
     u32 busy_ = 0;  ///< A bit for each slot.
-    bool is_queueing_ = false;
+    bool is_queueing_ = false, has_finished_queued_ = false;
     u8 tags_[max_slots] = {};
     u8 first_ = no_tag, last_ = no_tag;  ///< The second counts only if there is a first.
 };

@@ -52,6 +52,7 @@ void Model::reset_function() {
 void Model::reset_controller() {
     control_ = pending_ = 0;
     for (Port& port : ports) {
+        port.stale_tags |= port.active;
         drop_commands(port);
         drop_link(port);
         port.events = port.enabled_events = port.link_control = 0;
@@ -309,6 +310,8 @@ bool Model::step() {
     if (job.fate == Fate::success) {
         run(*port, job);
         (job.is_queued ? port->active : port->issued) &= ~(1u << job.slot);
+        if (job.is_queued)
+            port->active &= ~std::exchange(port->stale_tags, 0);
         port->task_file = 0x50;
         raise(*port, job.is_queued ? 1 << 3 : job.command == 0xec ? 1 << 1 : 1 << 0);
     } else {

@@ -63,6 +63,7 @@ struct Port {
     u32 addresses[4] = {}, events = 0, enabled_events = 0, command = 0, task_file = 0x7f,
         signature = ~0U, link_control = 0, link_errors = 0, active = 0, issued = 0;
     u64 stops_at = 0, reset_since = 0, links_at = forever, ready_at = forever;
+    u32 stale_tags = 0;  ///< As in QEMU: cut off by a reset, they finish with the next queued one.
     bool is_linked = false;
     bool is_halted = false;    ///< After an error, until the port is stopped.
     bool needs_reset = false;  ///< The disk has failed a queued command.
