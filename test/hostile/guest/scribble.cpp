@@ -27,6 +27,7 @@ u32 within(std::initializer_list<Span> spans) {
 u8 tame_byte(u16 port, u8 value) {
     switch (port) {
     case 0x64: return value | 0x01;
+    case 0x92: return value & ~0x01;
     case 0x605: return value & ~0x20;
     case 0xcf9: return value & ~0x04;
     default: return value;
