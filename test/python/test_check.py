@@ -252,7 +252,7 @@ def test_a_bad_nic_is_refused_at_its_own_line(nic, message):
         ("--pcap system.toml", "--pcap: .* is one of the system's files"),
         ("--tap absent", '--tap: there is no device "absent"; make it'),
         ("--tap absent --forward 8080:80", "--forward needs user networking"),
-        ("--nic vmxnet3 --iommu amd-vi", "use --iommu vt-d"),
+        ("--nic vmxnet3 --iommu amd-vi", "--nic: vmxnet3 is behind a port"),
     ],
 )
 def test_run_refuses_a_wire_that_it_cannot_make(folder, options, message):
