@@ -125,8 +125,11 @@ def test_on_virtio_it_runs_a_newly_installed_kernel_after_a_reboot(tmp_path, arc
     (tmp_path / "updates/kernel.deb").write_bytes(package)
     with boot(tmp_path, "virtio", f"server={server}", f"updates={tmp_path}/updates") as session:
         log_in(session, archive.find("linux-image-amd64"), "/dev/vda1")
+        # QEMU translates a library anew for each address, and then takes minutes to zero its pages.
+        run(session, "echo 0 >/proc/sys/kernel/randomize_va_space")
         run(session, "mount /dev/vdb /mnt && dpkg -i /mnt/kernel.deb", LONG_PATIENCE)
         session.send("reboot\n")
+        session.expect("[root] guest server: started", LONG_PATIENCE)
         log_in(session, new, "/dev/vda1")
         session.send("poweroff\n")
         assert session.wait() == 0
