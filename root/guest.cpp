@@ -206,7 +206,6 @@ ComponentStatus::Usage Guest::usage() const {
     if (!control_)
         return {};
     ComponentStatus::Usage usage = vmm_.usage();
-    usage.own_memory -= module_.memory;
     for (const auto& vcpu : std::span(control_->vcpus, module_.cpu_count)) {
         for (unsigned reason = 0; reason < exit_count; ++reason)
             usage.exits[reason] += vcpu.exits[reason];

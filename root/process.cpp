@@ -236,7 +236,7 @@ ComponentStatus::Usage Process::usage() const {
         time += time_of(selector_of(slot, sc_part));
     return {.uptime_us = to_microseconds(read_tsc() - *started_at_),
             .cpu_us = to_microseconds(time),
-            .own_memory = private_bytes(),
+            .own_memory = private_bytes() - ram_bytes(),
             .kernel_memory = must(domain().usage(), "query a PD").used_pages * page_size};
 }
 

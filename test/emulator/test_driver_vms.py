@@ -155,10 +155,10 @@ def test_killing_driver_vms_costs_a_pause_and_no_data(tmp_path, iommu, nic, cont
         writer.finish()
         final = device_digest(system, "web", "/dev/vda")
 
-        listed = system.ctl.table()
+        listed = system.ctl.table("stats")
         for name in BOTH:
             assert listed[name]["starts"] == 1 + sum(each.count(name) for each in rounds)
-            assert listed[name]["memory"] > 0
+            assert listed[name]["memory"] > listed[name]["own_memory"] > 0
         assert "ready with 1 disk" in system.ctl("log", "scsi")
         system.ctl("poweroff")
         assert system.session.wait() == 0
