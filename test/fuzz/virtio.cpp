@@ -88,13 +88,13 @@ private:
         Driver driver(rig_, Rig::disk_slot);
         rig_.disk->set_quiesced(false);
         driver.write(common::status, 1, 0);
-        if (driver.status() != 0)
+        if (driver.status() != 0 || !rig_.drive->outcome())
             rig_.run();
         require(driver.status() == 0, "a reset ends once blksvc has answered");
+        require(rig_.drive->outcome().has_value(), "the BIOS's transfer ends");
         Data before = rig_.ram;
         rig_.run();
         require(rig_.ram == before, "nothing lands after a reset");
-        require(rig_.drive->outcome().has_value(), "the BIOS's transfer ends");
 
         driver.start();
         rig_.image[page_size] = 0x5a;
