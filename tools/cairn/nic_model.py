@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cairn.build import Build
-from cairn.emulated_nic import SLOT, WIRE
+from cairn.emulated_nic import WIRE
 from cairn.errors import CrashError
 from cairn.external import OpenFile, child
 from cairn.sizes import format_size
 
+# QEMU makes this device last, when those of the user's that name no address have taken low slots.
+SLOT = 0x1D
 SOCKET = "82599.socket"
 
 
