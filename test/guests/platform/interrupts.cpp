@@ -171,10 +171,16 @@ void test_blocking() {
     check("STI; HLT takes a pending interrupt after the HLT", interrupted_at - attempt.start, 2);
     check_arrives("a self IPI arrives once", vector);
 
-    apic::write(apic::command, to_self | vector);
-    ATTEMPT("sti; cpuid; cli", registers);
+    // QEMU 7.2 loses the shadow if one of the host's interrupts falls into it, and the kernel can
+    // make up for that only before an HLT. That is rare, while a fault of ours would show each
+    // time.
+    unsigned tries = 0;
+    do {
+        apic::write(apic::command, to_self | vector);
+        ATTEMPT("sti; cpuid; cli", registers);
+    } while (++tries < 5 && interrupted_at - attempt.start == 1);
     check("the shadow of STI covers one emulated instruction", interrupted_at - attempt.start, 3);
-    check_arrives("the interrupt after a shadow arrives once", vector);
+    check_arrives("the interrupt after a shadow arrives once", vector, tries);
 
     apic::write(apic::command, to_self | vector);
     ATTEMPT("sti; .byte 0x2e; hlt; cli", registers);
