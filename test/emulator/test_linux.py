@@ -136,15 +136,16 @@ def test_an_idle_guest_leaves_the_cpu_idle(tmp_path):
     [
         ("amd64", "amd"),
         ("686-pae", "amd"),
-        ("686", "amd"),
+        pytest.param("686", "amd", marks=pytest.mark.long),
         pytest.param("686-pae", "intel", marks=pytest.mark.long),
         pytest.param("amd64", "intel", marks=pytest.mark.long),
         pytest.param("686", "intel", marks=pytest.mark.long),
     ],
 )
 def test_debians_other_kernels_boot(tmp_path, flavour, cpu):
-    guest = linux(kernel=BUILD / f"test/linux/vmlinuz-{flavour}")
+    guest = linux(kernel=BUILD / "guest/generic/vmlinuz")
     if flavour != "amd64":
+        guest["kernel"] = BUILD / f"test/linux/vmlinuz-{flavour}"
         guest["initrd"] = BUILD / "test/linux/initrd-686.img"
     with cairn("run", system_file(tmp_path, guest), "--cpu", cpu) as session:
         session.expect(PROMPT)

@@ -76,7 +76,7 @@ def device_digest(system, name, device):
     return system.run(name, f"dd if={device} bs=1M iflag=direct status=none | md5sum")[:32]
 
 
-@pytest.mark.parametrize("iommu", ["vt-d", "amd-vi"])
+@pytest.mark.parametrize("iommu", ["vt-d", pytest.param("amd-vi", marks=pytest.mark.long)])
 def test_guests_verify_their_partitions_at_once_and_touch_nothing_else(tmp_path, iommu):
     written = {f"{mode}-{kind}": 8 for mode in MODES for kind in ("raw", "fs")}
     disk = Disk(tmp_path / "disk.img", written | {"shared": 1, "unused": 1})

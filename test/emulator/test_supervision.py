@@ -39,8 +39,11 @@ def root_lines(session, name):
     return re.findall(rf"\x1e\[root\] guest {name}: (.*)\n", session.output)
 
 
-@pytest.mark.parametrize("cpu", ["amd", pytest.param("intel", marks=pytest.mark.long)])
-def test_a_thousand_restarts_leave_free_memory_exactly_as_it_was(cpu):
+@pytest.mark.parametrize(
+    ("cpu", "restarts"),
+    [("amd", 100), *(pytest.param(cpu, 1000, marks=pytest.mark.long) for cpu in ("amd", "intel"))],
+)
+def test_restarts_leave_free_memory_exactly_as_it_was(cpu, restarts):
     """The real VMM is killed wherever it happens to be. The stand-in looks for old data in RAM."""
     real = component("vmm", "guest name=real kernel=data memory=4M cpus=2 restart=always")
     modules = with_services(DATA, real, stand_in("one", "echo"), console="console attach=one")
@@ -51,13 +54,13 @@ def test_a_thousand_restarts_leave_free_memory_exactly_as_it_was(cpu):
         ask(session, "kill one")
         before = free_memory(session)
 
-        for _ in range(1000):
+        for _ in range(restarts):
             ask(session, "start real")
             ask(session, "kill real")
             session.forget()
         ask(session, "start one")
         assert all(now < free for now, free in zip(free_memory(session), before, strict=True))
-        for _ in range(1000):
+        for _ in range(restarts):
             session.send("!")
             assert session.expect(re.compile(r"dirty=(\d+) "))[1] == "0"
             session.forget()
