@@ -69,8 +69,8 @@ def test_restarts_leave_free_memory_exactly_as_it_was(cpu, restarts):
         ask(session, "kill one")
 
         guests = table(session, "list")
-        assert guests["real"]["starts"] > 1000
-        assert guests["one"]["starts"] == 1002
+        assert guests["real"]["starts"] > restarts
+        assert guests["one"]["starts"] == restarts + 2
         assert free_memory(session) == before
 
 
