@@ -16,6 +16,7 @@ enum Register : u64 {
     exclusion_base = 0x20,
     exclusion_limit = 0x28,
     extended_features = 0x30,
+    event_interrupt = 0x170,
     command_head = 0x2000,
     command_tail = 0x2008,
     event_head = 0x2010,
@@ -26,7 +27,7 @@ enum Register : u64 {
 // In the control register, and in the status register.
 constexpr u64 enabled = bit(0), logs_events = bit(2), interrupts_on_events = bit(3),
               coherent = bit(10), takes_commands = bit(12), long_interrupt_entries = bit(17),
-              wide_destinations = bit(50);
+              wide_destinations = bit(50), uses_event_interrupt = bit(51);
 constexpr u32 log_overflow = 1 << 0, log_interrupt = 1 << 1, log_runs = 1 << 3,
               commands_run = 1 << 4;
 
@@ -158,10 +159,7 @@ private:
     // The base registers may change only while the unit is off.
     void take_over(const Setup& setup) override {
         constexpr u64 length_256 = u64{8} << 56;
-        constexpr u64 firmware_keeps = 0xfff0'ffe3'c1c0'0000;  // Filters and tuning, but no mode.
-        u64 kept = registers_.read64(control) & firmware_keeps;
-        registers_.write64(control, kept);
-        await([&] { return !(registers_.read32(status) & (log_runs | commands_run)); });
+        turn_off();
 
         for (u64 device = 0; setup.remap_interrupts && device < device_count; ++device)
             devices_[device].interrupts.low = DeviceEntry::checks_interrupts;
@@ -178,8 +176,9 @@ private:
         // The firmware recommends HtTunEn, PassPW, ResPassPW and Isoc.
         u64 flags = description_.flags;
         u64 link = bits(flags, 0, 0) << 1 | bits(flags, 2, 1) << 8 | bits(flags, 3, 3) << 11;
-        u64 settings = kept | link | coherent | (has_long_entries_ ? long_interrupt_entries : 0) |
-                       (has_wide_destinations_ ? wide_destinations : 0);
+        u64 settings = registers_.read64(control) | link | coherent |
+                       (has_long_entries_ ? long_interrupt_entries : 0) |
+                       (has_wide_destinations_ ? wide_destinations | uses_event_interrupt : 0);
         registers_.write64(control, settings);
         registers_.write64(control, settings | takes_commands | logs_events | interrupts_on_events |
                                         enabled);
@@ -193,8 +192,19 @@ private:
             flush(u16(tag));
     }
 
-    /// The unit interrupts as a PCI function, by MSI (PCI 3.0, section 6.8.1).
+    void turn_off() override {
+        constexpr u64 firmware_keeps = 0xfff0'ffe3'c1c0'0000;  // Filters and tuning, but no mode.
+        registers_.write64(control, registers_.read64(control) & firmware_keeps);
+        await([&] { return !(registers_.read32(status) & (log_runs | commands_run)); });
+    }
+
+    /// The unit interrupts as a PCI function, by MSI (PCI 3.0, section 6.8.1). In x2APIC mode a
+    /// register of its own takes the place of that.
     void enable_message(InterruptMessage message) const {
+        if (has_wide_destinations_)
+            return registers_.write64(event_interrupt,
+                                      bits(message.address, 19, 12) << 8 | u64{message.data} << 32);
+
         constexpr u32 first_capability = 0x34, msi = 5, msi_enabled = 1 << 16, is_64_bit = 1 << 23;
         u32 at = function_ ? function_->read32(first_capability) & 0xfc : 0;
         for (unsigned hops = 0; at && hops < 48; ++hops) {

@@ -20,7 +20,7 @@ public:
         std::span<const u8> io_apic_ids;
     };
 
-    /// Finds the units and builds their tables. Says whether they can serve CPUs in x2APIC mode.
+    /// Finds the units and builds their tables. Says whether x2APIC mode suits the machine.
     bool discover(const Firmware& firmware);
 
     /// Takes over all units that can be used, and logs them. Says of what kind they are.

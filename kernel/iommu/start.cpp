@@ -95,7 +95,8 @@ bool Iommus::discover(const Firmware& firmware) {
     choose_format();
     build_homes(firmware.information);
     auto serves_x2apic = [](const Unit* unit) { return unit && unit->abilities().serves_x2apic; };
-    return remaps_interrupts_ && std::all_of(units_, units_ + topology_.units.count, serves_x2apic);
+    return remaps_interrupts_ && topology_.allows_x2apic &&
+           std::all_of(units_, units_ + topology_.units.count, serves_x2apic);
 }
 
 Iommu Iommus::start(u64 tsc_hz, bool x2apic, InterruptMessage on_fault) {

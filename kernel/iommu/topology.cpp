@@ -128,6 +128,7 @@ bool read_device_entries(Topology& topology, Bytes block, Devices segment) {
 bool Topology::read_dmar(Bytes dmar, Bytes mcfg) {
     constexpr u16 hardware_unit = 0, reserved_region = 1;
     allows_remapping = field<u8>(dmar, 37) & 1;
+    allows_x2apic = !(field<u8>(dmar, 37) & 2);
     return for_each_structure(dmar, [&](Bytes structure) {
         u64 base = field<u64>(structure, 8);
         if (field<u16>(structure, 0) == reserved_region)

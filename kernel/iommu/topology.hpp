@@ -71,6 +71,7 @@ struct Topology {
     Array<IoApic, 32> io_apics;
     Array<Region, max_regions> regions;
     bool allows_remapping = true;  ///< Of interrupts.
+    bool allows_x2apic = true;     ///< Some firmware cannot run its own code in that mode.
 };
 
 }  // namespace cairn::kernel::iommu

@@ -13,7 +13,9 @@ bool Unit::start(const Setup& setup) {
     patience_ = setup.patience;
     has_wide_destinations_ = setup.x2apic && abilities_.serves_x2apic;
     take_over(setup);
-    has_started_ = !has_failed_;
+    has_started_ = !std::exchange(has_failed_, false);
+    if (!has_started_)  // Left on with nobody to drive it, it would block its devices for good.
+        turn_off();
     return has_started_;
 }
 

@@ -68,7 +68,7 @@ public:
     const Abilities& abilities() const { return abilities_; }
     bool can_address(u32 apic_id) const { return apic_id < 0xff || has_wide_destinations_; }
 
-    /// Takes the hardware over, with what was attached so far. Says whether it answered.
+    /// Takes the hardware over, with what was attached so far. If it fails, the unit is left off.
     bool start(const Setup& setup);
 
     /// Without a context the device reaches nothing. The caller flushes the old and the new tag.
@@ -112,9 +112,11 @@ protected:
     Abilities abilities_{};
     Entry* queue_ = allocate(queue_length);
     bool queue_is_on_ = false, has_dropped_faults_ = false, has_wide_destinations_ = false;
+    bool has_failed_ = false;
 
 private:
     virtual void take_over(const Setup& setup) = 0;
+    virtual void turn_off() = 0;
 
     /// The command that writes 1 to `address` once those before it are complete.
     virtual Entry completion(u64 address) const = 0;
@@ -123,7 +125,7 @@ private:
     Spinlock queue_lock_;
     u64 tail_register_, tail_ = 0, patience_ = 0;
     volatile u64 completed_ = 0;
-    bool has_failed_ = false, has_started_ = false;
+    bool has_started_ = false;
 };
 
 /// These read the unit's abilities and change nothing yet. A `sibling` is an earlier unit of the

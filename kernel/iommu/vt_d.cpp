@@ -170,8 +170,15 @@ private:
         registers_.write32(fault_control, 0);
     }
 
+    void turn_off() override {
+        command(translation, false);
+        command(interrupt_remapping, false);
+    }
+
     /// The hardware takes one change at a time (section 11.4.4).
     void command(u32 which, bool on) {
+        if (has_failed_)
+            return;
         u32 others = registers_.read32(global_status) & lasting_commands & ~which;
         registers_.write32(global_command, others | (on ? which : 0));
         bool wanted = on && which != flush_write_buffer;

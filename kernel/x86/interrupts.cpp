@@ -60,10 +60,15 @@ struct Line {
     /// Needs the interrupt lock. A message that is not remapped cannot be masked.
     void set_masked(bool mask) {
         masked = mask;
-        if (io_apic)
+        if (io_apic) {
             io_apic->entry(number) = entry | (mask ? IoApic::masked : 0);
-        else if (iommu::Unit* unit = route.source.unit)
+            // Remapping can lose the trigger mode, and then the CPU does not tell the I/O APIC. A
+            // pin that is unbound while its interrupt is under way would wait for that for ever.
+            if (mask && route.is_level && route.source.unit)
+                io_apic->registers[IoApic::end_of_interrupt / 4] = route.vector;
+        } else if (iommu::Unit* unit = route.source.unit) {
             ASSERT(unit->route(route, mask ? Route::State::muted : Route::State::open));
+        }
     }
 };
 
@@ -225,9 +230,6 @@ void deliver(unsigned vector) {
         LockGuard guard(interrupt_lock);
         line.set_masked(true);
         bindings.has_masked = true;
-        // Remapping can lose the trigger mode, and then the CPU does not tell the I/O APIC.
-        if (line.route.is_level && line.route.source.unit)
-            line.io_apic->registers[IoApic::end_of_interrupt / 4] = vector;
     }
     semaphore->up(line.badge);
 }

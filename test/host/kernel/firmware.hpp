@@ -34,7 +34,8 @@ inline Blob table(u8 flags, const auto&... structures) {
 
 namespace dmar {
 
-constexpr u8 remaps = 1, takes_the_rest = 1, endpoint = 1, bridge = 2, io_apic = 3;
+constexpr u8 remaps = 1, shuns_x2apic = 2, takes_the_rest = 1, endpoint = 1, bridge = 2,
+             io_apic = 3;
 
 /// Each step of the path is a device and function on the bus that the one before leads to.
 inline Blob scope(u8 type, u8 bus, std::initializer_list<u8> path, u8 id = 0) {

@@ -149,7 +149,7 @@ u64 VtDModel::load(u64 address) {
 }
 
 void VtDModel::write(u64 offset, u64 value) {
-    if (is_dead)
+    if (is_dead || (offset == 0x64 && has_locked_regions))
         return;
     if (offset == 0x18)
         return run_command(value);
@@ -157,7 +157,7 @@ void VtDModel::write(u64 offset, u64 value) {
         values[offset] &= ~value;
     else
         values[offset] = value;
-    if (offset == 0x88 && (values[0x1c] & bit(26)))
+    if (offset == 0x88 && (values[0x1c] & bit(26)) && !has_stalled_queue)
         run_queue();
     CHECK((offset != 0x90 || !(values[0x1c] & bit(26))));
 }
@@ -166,6 +166,12 @@ void VtDModel::run_command(u64 command) {
     constexpr u64 lasting = bit(31) | bit(26) | bit(25) | bit(23), once = bit(30) | bit(24);
     u64& status = values[0x1c];
     CHECK(std::popcount((status & lasting) ^ command) <= 1);
+    // A table is set, and what was cached from the last one is dropped, before it is used.
+    if (command & ~status & bit(31))
+        CHECK(((status & bit(30)) && values[0x80] == values[0x88]));
+    if (command & ~status & bit(25))
+        CHECK(((status & bit(24)) && values[0x80] == values[0x88]));
+    CHECK((!(values[0xb8] & bit(11)) || (values[0x10] & wide)));
     was_turned_off |= status & ~command & bit(31);
     root_ = command & bit(30) ? values[0x20] : root_;
     interrupt_table_ = command & bit(24) ? values[0xb8] : interrupt_table_;
@@ -250,6 +256,8 @@ std::optional<IommuModel::Delivery> VtDModel::interrupt(u16 requester,
         u64 at = (interrupt_table_ & frame_bits) + index * 16;
         u64 low = load_cached(interrupts_, at, 1),
             high = low & 1 ? load_cached(interrupts_, at + 8, any_value) : 0;
+        u64 destination = interrupt_table_ & bit(11) ? 0xffff'ffff : 0xff00;
+        CHECK(((low & ~(destination << 32 | 0xff'0fff)) == 0 && high >> 20 == 0));
         if ((low & 1) && (bits(high, 19, 16) != 4 || u16(high) == requester))
             return Delivery{u8(low >> 16),
                             interrupt_table_ & bit(11) ? u32(low >> 32) : u8(low >> 40)};
@@ -273,6 +281,7 @@ void AmdViModel::write(u64 offset, u64 value) {
     if (is_dead)
         return;
     CHECK((offset >= 0x18 || !is_on()));
+    CHECK((!(offset == 0x170 || (offset == 0x18 && bits(value, 51, 50))) || (values[0x30] & wide)));
     u64& status = values[0x2020];
     if (offset == 0x18 && (value & bit(2)) && !(values[offset] & bit(2)))
         status |= bit(3);
@@ -282,7 +291,7 @@ void AmdViModel::write(u64 offset, u64 value) {
         status &= ~(value & 7);
     else
         values[offset] = value;
-    if (offset == 0x2008 && is_on() && (values[0x18] & bit(12)))
+    if (offset == 0x2008 && is_on() && (values[0x18] & bit(12)) && !has_stalled_queue)
         run_queue();
 }
 
@@ -343,9 +352,17 @@ void AmdViModel::log_event(u64 what, u64 address) {
     memory(base + tail) = what | u64{2} << 60;
     memory(base + tail + 8) = address;
     tail = next;
-    bool has_msi = board->functions[ivrs::own_function].values[0x64] & bit(16);
-    fault_interrupts += has_msi && (values[0x18] & bit(3)) && !(status & 2);
+    fault_interrupts += event_interrupt() && (values[0x18] & bit(3)) && !(status & 2);
     status |= 2;
+}
+
+std::optional<IommuModel::Delivery> AmdViModel::event_interrupt() {
+    if (u64 wide_form = values[0x170]; values[0x18] & bit(51))
+        return Delivery{u8(wide_form >> 32), u32(bits(wide_form, 31, 8) | wide_form >> 56 << 24)};
+    auto& function = board->functions[ivrs::own_function].values;
+    if ((values[0x18] & bit(50)) || !(function[0x64] & bit(16)))
+        return std::nullopt;
+    return Delivery{u8(function[0x70]), u8(function[0x68] >> 12)};
 }
 
 void AmdViModel::note_fault(u16 requester, u64 address, bool is_write) {
@@ -354,7 +371,8 @@ void AmdViModel::note_fault(u16 requester, u64 address, bool is_write) {
 
 std::optional<IommuModel::Delivery> AmdViModel::interrupt(u16 requester,
                                                           iommu::InterruptMessage message) {
-    u64 control = device_word(requester, 2), table = control & (bit(52) - 64), entry = 0;
+    u64 control = is_on() ? device_word(requester, 2) : 0;
+    u64 table = control & (bit(52) - 64), entry = 0;
     if (!(control & 1))
         return Delivery{u8(message.data), u8(message.address >> 12)};
     if (bits(control, 61, 60) == 2 && message.data < bit(unsigned(bits(control, 4, 1)))) {

@@ -43,7 +43,7 @@ public:
     /// Whether it has cached anything from the page at this physical address.
     bool has_cached(u64 page) const;
 
-    bool is_dead = false;
+    bool is_dead = false, has_stalled_queue = false;
     unsigned fault_interrupts = 0;
 
 protected:
@@ -80,7 +80,7 @@ public:
     void write(u64 offset, u64 value) override;
     std::optional<Delivery> interrupt(u16 requester, iommu::InterruptMessage message) override;
 
-    bool was_turned_off = false;
+    bool was_turned_off = false, has_locked_regions = false;
 
 private:
     bool is_on() override { return values[0x1c] & bit(31); }
@@ -105,6 +105,9 @@ public:
     std::optional<Delivery> interrupt(u16 requester, iommu::InterruptMessage message) override;
 
     u64 device_word(u16 requester, unsigned word);
+
+    /// Where its own interrupt goes, if anywhere.
+    std::optional<Delivery> event_interrupt();
 
 private:
     bool is_on() override { return values[0x18] & 1; }

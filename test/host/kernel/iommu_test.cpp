@@ -40,7 +40,7 @@ struct Rig : World {
                                   one_gigabyte,
                                   io_apic_ids});
         formats.iommus = iommu::iommus = &iommus;
-        return iommus.start(1000, x2apic, iommu::InterruptMessage::plain(0, 0xef));
+        return iommus.start(1000, x2apic, iommu::InterruptMessage::plain(0x20, 0xef));
     }
 
     IommuModel& start_vt_d(u64 capability, u64 extended) {
@@ -310,6 +310,53 @@ TEST_CASE_FIXTURE(Rig, "AMD-Vi is taken over from firmware, also with no command
             Iommu::amd_vi);
     CHECK(unit.values[0x20] == 0);
     check_delegation(*this, unit);
+}
+
+TEST_CASE_FIXTURE(Rig, "a unit that stalls while it is taken over is left off") {
+    Blob firmware = usual_dmar();
+    bool is_dmar = true;
+    SUBCASE("VT-d that the firmware left on") {
+        auto& unit = add<VtDModel>(base, plain_vt_d, plain_extended);
+        unit.values[0x1c] = bit(31) | bit(30) | bit(25) | bit(24);
+        unit.has_stalled_queue = true;
+    }
+    SUBCASE("VT-d at the last step") {
+        auto& unit = add<VtDModel>(base, plain_vt_d | VtDModel::protected_regions, plain_extended);
+        unit.values[0x64] = bit(31) | 1;
+        unit.has_locked_regions = true;
+    }
+    SUBCASE("AMD-Vi") {
+        using namespace ivrs;
+        add<AmdViModel>(base, AmdViModel::invalidates_all, false).has_stalled_queue = true;
+        firmware = table(0, unit(0x11, base, 0, entry(all, 0), io_apic(7, 0xf0)));
+        is_dmar = false;
+    }
+    CHECK(start(firmware, is_dmar) == Iommu::absent);
+    CHECK(models[0]->dma(disk, 4 * GiB, true) == 4 * GiB);
+    CHECK(models[0]->interrupt(disk, iommu::InterruptMessage::plain(1, 0x41)) == Delivery{0x41, 1});
+}
+
+TEST_CASE_FIXTURE(Rig, "x2APIC mode is not chosen against the firmware's wish") {
+    using namespace dmar;
+    auto& model = add<VtDModel>(base, plain_vt_d, plain_extended | VtDModel::wide);
+    u8 wish = 0;
+    SUBCASE("no wish") {}
+    SUBCASE("opt-out") {
+        wish = shuns_x2apic;
+    }
+    start(table(remaps | wish, unit(base, takes_the_rest, 0, scope(io_apic, 0, {0xf0}, 7))));
+    CHECK(x2apic == !wish);
+    check_interrupts(*this, model);
+}
+
+TEST_CASE_FIXTURE(Rig, "AMD-Vi's own interrupt reaches its CPU in either mode") {
+    u64 features = AmdViModel::invalidates_all | AmdViModel::long_entries;
+    SUBCASE("xAPIC") {}
+    SUBCASE("x2APIC") {
+        features |= AmdViModel::wide;
+    }
+    auto& unit = static_cast<AmdViModel&>(start_amd_vi(features, false));
+    CHECK(unit.event_interrupt() == Delivery{0xef, 0x20});
 }
 
 TEST_CASE_FIXTURE(Rig,
