@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from cairn.arguments import parse_arguments
 from cairn.build import Build
-from cairn.cli import parse_arguments
 from cairn.commands import checked_system
 from cairn.errors import RefusedError
 from cairn.fitting import fitting_machine

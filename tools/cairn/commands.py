@@ -23,6 +23,7 @@ from cairn.errors import RefusedError, TimedOutError, printable, quoted
 from cairn.fitting import fitting_machine, idle_forwards
 from cairn.image import make_image
 from cairn.keyboard import UserLeftError, open_keyboard
+from cairn.keys import schema_text
 from cairn.module_list import compile_system
 from cairn.protocol import Request
 from cairn.session import Session
@@ -153,6 +154,11 @@ def graph(options: argparse.Namespace, build: Build) -> int:
     system = checked_system(options.file, build)
     lines = FORMATS[options.format](make_graph(system, build, options.nic))
     sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
+    return 0
+
+
+def schema(_options: argparse.Namespace, _build: Build) -> int:
+    sys.stdout.write(schema_text())
     return 0
 
 

@@ -22,6 +22,22 @@ LONGEST_COMMAND = 64
 REQUEST = re.compile(rb"\x1d:([1-9][0-9]{0,8}) ([ -~]{1,%d})\r" % LONGEST_COMMAND)
 LONGEST_REQUEST = len(b"]:123456789 \r") + LONGEST_COMMAND
 
+# Those of services/console/shell.cpp, each with its argument and what it does.
+COMMANDS = {
+    "list": ("", "each guest's and service's state"),
+    "stats": ("", "their CPU time, memory and exits"),
+    "net": ("", "the networks' addresses, leases and counters"),
+    "devices": ("", "the PCI functions, and their owners"),
+    "start": ("NAME", "starts a guest"),
+    "stop": ("NAME", "presses its power button, and kills it after its stop_timeout"),
+    "restart": ("NAME", "stops it, and starts it again"),
+    "kill": ("NAME", "destroys a guest or a service without asking"),
+    "log": ("NAME", "its last output; NAME/vmm gives that of a guest's VMM"),
+    "attach": ("NAME", "joins the console to that guest's serial port"),
+    "reboot": ("", "stops all guests, and resets the machine"),
+    "poweroff": ("", "stops all guests, and turns the machine off"),
+    "help": ("", "the commands that the running system knows"),
+}
 READ_ONLY = ("list", "stats", "net", "devices", "log", "help")
 
 

@@ -14,7 +14,6 @@ from cairn.elf import EXECUTABLE, LOADED, STACK, WRITABLE
 from cairn.errors import quoted
 from cairn.loader import Code, Process
 from cairn.roots import Root, has_wildcard, open_root
-from cairn.values import Readers, is_number, read_file, read_flag, read_list, read_path, read_text
 
 LONGEST_PATH = 211
 LISTED_FILE = struct.Struct(f"<32sQI{LONGEST_PATH}sx")
@@ -69,40 +68,6 @@ class Program:
         """Once root has checked the rules."""
         ranges = (rule.replace("*", "0-65535").split("-") for rule in self.listen)
         return any(int(ends[0]) <= port <= int(ends[-1]) for ends in ranges)
-
-
-def read_guest_path(value: object) -> str:
-    if not (text := read_text(value)).startswith("/") or "\0" in text:
-        raise ValueError(f'{quoted(text)} is no path in the guest; write all of it, from "/" on')
-    return text
-
-
-def read_root(folder: Path, value: object) -> Path:
-    path = read_path(folder, value)
-    return path.resolve() if os.path.isdir(path) else read_file(folder, value, is_module=False)
-
-
-def read_rule(value: object, example: str) -> str:
-    """Root gets a list of rules as one word, with commas between them."""
-    if not isinstance(value, str) and not is_number(value):
-        raise ValueError(f"is not a list of rules; write one such as [{example}]")
-    if not (rule := str(value).strip()) or "," in rule:
-        raise ValueError(f"{quoted(value)} is not one rule; write a list such as [{example}]")
-    return rule
-
-
-def trusted_readers(folder: Path) -> Readers:
-    def rules(value: object, example: str) -> tuple[str, ...]:
-        return read_list(value, lambda each: read_rule(each, example))
-
-    return {
-        "root": lambda value: read_list(value, lambda each: read_root(folder, each)),
-        "program": read_guest_path,
-        "libraries": lambda value: read_list(value, read_guest_path),
-        "connect": lambda value: rules(value, '"192.0.2.1:80", "example.com:443"'),
-        "listen": lambda value: rules(value, '80, "8000-8099"'),
-        "shielded": read_flag,
-    }
 
 
 class ProgramError(Exception):

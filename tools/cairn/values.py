@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeGuard, TypeVar
 
@@ -176,8 +176,42 @@ def read_file(folder: Path, value: object, *, is_module: bool = True) -> Path:
     return path.resolve()
 
 
-# For each key, a function that gives its value or raises ValueError with cause and fix.
-Readers = Mapping[str, Callable[[object], object]]
+def read_form(value: object, pattern: str, example: str) -> str:
+    """Root gets a forward as one word, and could only advise in the module list's terms."""
+    if not re.fullmatch(pattern, text := read_text(value)):
+        raise ValueError(f"{quoted(text)} has the wrong form; write {example}")
+    return text
+
+
+def read_function(value: object) -> str:
+    example = 'one device in each pair of quotes: ["03:00.0", "8086:10fb"]'
+    return read_form(read_text(value).strip(), "[^,]+", example)
+
+
+def read_target(value: object) -> str:
+    text = read_form(value, "[^:,]+:[0-9]{1,9}", 'a guest and a port number, as in "web:80"')
+    guest, port = text.split(":")
+    return f"{guest}:{read_port(int(port))}"
+
+
+def read_guest_path(value: object) -> str:
+    if not (text := read_text(value)).startswith("/") or "\0" in text:
+        raise ValueError(f'{quoted(text)} is no path in the guest; write all of it, from "/" on')
+    return text
+
+
+def read_root(folder: Path, value: object) -> Path:
+    path = read_path(folder, value)
+    return path.resolve() if os.path.isdir(path) else read_file(folder, value, is_module=False)
+
+
+def read_rule(value: object, example: str) -> str:
+    """Root gets a list of rules as one word, with commas between them."""
+    if not isinstance(value, str) and not is_number(value):
+        raise ValueError(f"is not a list of rules; write one such as [{example}]")
+    if not (rule := str(value).strip()) or "," in rule:
+        raise ValueError(f"{quoted(value)} is not one rule; write a list such as [{example}]")
+    return rule
 
 
 def intended_key(key: str, known: list[str]) -> str | None:
