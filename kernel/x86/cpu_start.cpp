@@ -73,6 +73,7 @@ Cpu& Cpu::create() {
 
 void Cpu::start() {
     number = count();
+    lift_cpuid_limit();
     set_control_registers();
     descriptors::load();
     descriptors::load_task(number, task);

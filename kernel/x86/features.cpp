@@ -10,7 +10,15 @@ Cpuid cpuid_or_zero(u32 leaf) {
     return leaf <= cpuid(leaf & 0x8000'0000).eax ? cpuid(leaf) : Cpuid{};
 }
 
+void lift_cpuid_limit() {
+    constexpr u32 misc_enable = 0x1a0, intel = 0x756e'6547;  // "Genu"
+    constexpr u64 limit_cpuid = bit(22);
+    if (Cpuid first = cpuid(0); first.ebx == intel && first.eax <= 3)
+        write_msr(misc_enable, read_msr(misc_enable) & ~limit_cpuid);
+}
+
 void detect_features() {
+    lift_cpuid_limit();
     Cpuid basic = cpuid(1), structured = cpuid_or_zero(7), extended = cpuid(0x8000'0001),
           sizes = cpuid_or_zero(0x8000'0008), extended_2 = cpuid_or_zero(0x8000'0021);
     u64 capabilities = structured.edx & bit(29) ? read_msr(msr::arch_capabilities) : 0;

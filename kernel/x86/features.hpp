@@ -20,6 +20,10 @@ extern Features features;
 
 void detect_features();
 
+/// Undoes the firmware's "limit CPUID" on the calling CPU. It hides the leaves that describe XSAVE
+/// and the mitigations.
+void lift_cpuid_limit();
+
 /// CPUID, with zeroes for a leaf that the CPU does not have.
 Cpuid cpuid_or_zero(u32 leaf);
 
