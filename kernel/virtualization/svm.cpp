@@ -104,6 +104,8 @@ void SvmVcpu::apply_events() {
         vmcb_->interrupt_shadow = 0;
     if (valid && type == Event::nmi)
         nmi_state_ = NmiState::blocked;
+    if (valid && type == Event::exception)
+        vmcb_->next_rip = vmcb_->rip;  // A CPU that has this field makes #BP and #OF return there.
 
     armed_event_ = window && !is_interrupt && !(vmcb_->interrupt_shadow & 1) ? window_event() : 0;
     u64 vector = u8(is_interrupt ? pending_event_ : armed_event_);

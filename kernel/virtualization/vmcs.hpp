@@ -14,8 +14,7 @@ struct Region {
 enum Field : u32 {
     vpid = 0x0000,
     guest_selector = 0x0800,
-    host_code_selector = 0x0c02,
-    host_stack_selector = 0x0c04,
+    host_selector = 0x0c00,
     host_task_selector = 0x0c0c,
     msr_bitmap = 0x2004,
     tsc_offset = 0x2010,
@@ -31,8 +30,14 @@ enum Field : u32 {
     pin_controls = 0x4000,
     primary_controls = 0x4002,
     exception_bitmap = 0x4004,
+    page_fault_mask = 0x4006,
+    page_fault_match = 0x4008,
+    cr3_target_count = 0x400a,
     exit_controls = 0x400c,
+    exit_store_count = 0x400e,
+    exit_load_count = 0x4010,
     entry_controls = 0x4012,
+    entry_load_count = 0x4014,
     injected_event = 0x4016,
     injected_error_code = 0x4018,
     secondary_controls = 0x401e,
@@ -47,8 +52,10 @@ enum Field : u32 {
     guest_idtr_limit = 0x4812,
     guest_attributes = 0x4814,
     interruptibility = 0x4824,
+    activity = 0x4826,
     guest_sysenter_cs = 0x482a,
     timer_value = 0x482e,
+    host_sysenter_cs = 0x4c00,
     cr0_mask = 0x6000,
     cr4_mask = 0x6002,
     cr0_shadow = 0x6004,
@@ -70,10 +77,13 @@ enum Field : u32 {
     host_cr0 = 0x6c00,
     host_cr3 = 0x6c02,
     host_cr4 = 0x6c04,
+    host_fs_base = 0x6c06,
     host_gs_base = 0x6c08,
     host_task_base = 0x6c0a,
     host_gdtr_base = 0x6c0c,
     host_idtr_base = 0x6c0e,
+    host_sysenter_esp = 0x6c10,
+    host_sysenter_eip = 0x6c12,
     host_rsp = 0x6c14,
     host_rip = 0x6c16,
 };
@@ -133,6 +143,9 @@ inline constexpr u32 load_debug = 1 << 2, long_mode = 1 << 9, load_pat = 1 << 14
 // In `interruptibility`.
 inline constexpr u32 after_sti = 1 << 0, after_mov_ss = 1 << 1, in_nmi = 1 << 3;
 inline constexpr u32 in_shadow = after_sti | after_mov_ss;
+
+/// In `pending_debug`.
+inline constexpr u64 single_step = bit(14);
 
 /// In `exit_event`, and in the qualification of an EPT violation.
 inline constexpr u32 iret_ended_nmi = 1 << 12;

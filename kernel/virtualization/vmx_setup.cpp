@@ -133,10 +133,16 @@ void VmxVcpu::abandon() {
         cpu_.current_vmcs = {};
 }
 
-// Fields that are not written here are zero, as their page was.
+// A VMCS's format is the CPU's own, so a page of zeroes need not mean fields of zeroes (section
+// 26.11.3). The rest of the guest's state is the VMM's to write.
 void VmxVcpu::initialize_vmcs() {
     using namespace vmcs;
     constexpr u64 four_levels_write_back = 3 << 3 | 6;
+    for (Field field :
+         {page_fault_mask, page_fault_match, cr3_target_count, exit_store_count, exit_load_count,
+          entry_load_count, injected_event, tsc_offset, activity, interruptibility, pending_debug,
+          guest_debugctl, host_fs_base, host_sysenter_cs, host_sysenter_esp, host_sysenter_eip})
+        write(field, 0);
     write(pin_controls, machine_.pin);
     if (machine_.pin & pin::timer)
         write(timer_value, longest_run_in_bochs);
@@ -156,8 +162,10 @@ void VmxVcpu::initialize_vmcs() {
     write(host_cr4, read_cr<4>());
     write(host_efer, read_msr(msr::efer));
     write(host_pat, msr::default_pat);
-    write(host_code_selector, SELECTOR_KERNEL_CODE);
-    write(host_stack_selector, SELECTOR_KERNEL_DATA);
+    for (SegmentRegister name : {es, ds, fs, gs})
+        write(nth(host_selector, name), 0);
+    write(nth(host_selector, cs), SELECTOR_KERNEL_CODE);
+    write(nth(host_selector, ss), SELECTOR_KERNEL_DATA);
     write(host_task_selector, descriptors::task_selector(cpu_.number));
     write(host_task_base, reinterpret_cast<u64>(&cpu_.task.start));
     write(host_gs_base, reinterpret_cast<u64>(&cpu_));

@@ -30,15 +30,30 @@ void write_segment(const Segment& segment, unsigned index) {
     write(nth(vmcs::guest_base, index), segment.base);
 }
 
+/// In a shadow, an entry demands that a single step be pending exactly if TF is set (section
+/// 28.3.1.5). Only MOV SS's shadow holds a new one back until an instruction has run.
+[[gnu::noinline]] void match_single_step() {
+    using namespace vmcs;
+    u64 blocking = read(interruptibility), pending = read(pending_debug);
+    bool steps = read(guest_rflags) & rflags::trap;
+    if (!(blocking & in_shadow) || steps == bool(pending & single_step))
+        return;
+    write(pending_debug, pending ^ single_step);
+    write(interruptibility, (blocking & ~in_shadow) | after_mov_ss);
+}
+
 /// A shadow that the guest is already in keeps its cause. A new one is MOV SS's, which is valid
-/// whatever the flags are.
-void write_blocking(u32 wanted) {
+/// whatever IF is.
+void write_blocking(u32 wanted, State groups) {
     u64 old = read(vmcs::interruptibility);
     u64 shadow = old & vmcs::in_shadow ? old & vmcs::in_shadow : vmcs::after_mov_ss;
     u64 blocking =
         (wanted & Blocking::shadow ? shadow : 0) | (wanted & Blocking::nmi ? vmcs::in_nmi : 0);
-    if (blocking != old)
-        write(vmcs::interruptibility, blocking);
+    if (blocking == old)
+        return;
+    write(vmcs::interruptibility, blocking);
+    if ((blocking & vmcs::in_shadow) && !has(groups, State::instruction))
+        match_single_step();
 }
 
 }  // namespace
@@ -124,7 +139,7 @@ void VmxVcpu::write_state(const CpuState& state, State groups) {
     if (has(groups, ~basic_groups)) {
         if (has(groups, State::events)) {
             write_events(state);
-            write_blocking(copy_untrusted(state.blocking));
+            write_blocking(copy_untrusted(state.blocking), groups);
         }
         if (has(groups, State::deadline))
             deadline_ = state.deadline;
@@ -135,6 +150,8 @@ void VmxVcpu::write_state(const CpuState& state, State groups) {
         write(vmcs::guest_rip, state.rip);
         if (u64 blocking = read(vmcs::interruptibility); blocking & vmcs::in_shadow) [[unlikely]]
             write(vmcs::interruptibility, blocking & ~vmcs::in_shadow);
+    } else if (has(groups, State::flags | State::debug)) [[unlikely]] {
+        match_single_step();
     }
 }
 

@@ -181,6 +181,22 @@ TEST_WITH(Needs::vcpus, "#DB exits only on request") {
     }
 }
 
+TEST_WITH(Needs::vcpus, "a single step that begins in a shadow runs one instruction") {
+    Guest guest;
+    guest.load(GUEST_CODE("sti; incb (%rbx); ud2"));
+    guest.state.gpr[rbx] = unmapped;
+    guest.expect(Exit::memory);
+    check(guest.state.blocking & Blocking::shadow);
+
+    u64 start = guest.state.rip;
+    need(self.receive({Space::physical, fresh_frame()}, Space::guest, unmapped / page_size,
+                      read_write));
+    guest.state.rflags |= rflags::trap;
+    guest.state.requests = Request::debug;
+    guest.expect(Exit::debug, State::flags | State::events);
+    check_equal(guest.state.rip, start + 2);
+}
+
 // QEMU's AMD-V takes INT3 for INT 3, which this intercept does not cover.
 TEST_WITH(Needs::vt_x, "INT3 exits only on request") {
     Guest guest;
@@ -222,8 +238,10 @@ TEST_WITH(Needs::vcpus, "injected events arrive once, with their error codes") {
     auto* count = GUEST_CODE("inc %rbx; iretq");
     guest.set_gate(some_interrupt, count);
     guest.set_gate(exception::nmi, count);
+    guest.set_gate(exception::breakpoint, count);
     guest.set_gate(exception::general_protection, GUEST_CODE("pop %rcx; inc %rbx; iretq"));
     for (u32 event : {Event::interrupt | some_interrupt, Event::nmi | exception::nmi,
+                      Event::exception | exception::breakpoint,
                       Event::exception | Event::has_error_code | exception::general_protection}) {
         guest.load(GUEST_CODE("hlt; hlt"));
         state.rflags |= rflags::interrupt;
