@@ -11,8 +11,9 @@ namespace {
 constexpr u64 second = 1'000'000;
 constexpr u64 command_patience = 30 * second, min_shutdown_timeout = 5 * second;
 constexpr u64 min_pause = 20, max_pause = 100'000;
+constexpr u64 rest_after_disabling = 2'300'000;
 
-constexpr u32 admin_entries = 32;
+constexpr u32 admin_entries = 32, understated_entries = 64;
 
 bool allows_order(u8 orders, u64 order) {
     return bits(orders, 3, 0) <= order && order <= bits(orders, 7, 4);
@@ -24,7 +25,8 @@ Controller::Controller(Platform& platform, const DriverStart& start)
     : platform_(platform), start_(start),
       memory_(*reinterpret_cast<DmaMemory*>(start.dma.cpu.address)),
       device_offset_(start.dma.device_address - start.dma.cpu.address),
-      ticks_per_millisecond_(start.service.tsc_hz / 1000), admin_(platform, memory_.admin, 0),
+      ticks_per_millisecond_(start.service.tsc_hz / 1000),
+      quirks_(start.vendor_id, start.device_id), admin_(platform, memory_.admin, 0),
       io_(platform, memory_.io, 1) {}
 
 // Waiting.
@@ -168,13 +170,16 @@ Outcome<> Controller::read_capabilities() {
     capabilities_.raw = platform_.read(registers::capabilities);
     capabilities_.raw |= u64{platform_.read(registers::capabilities + 4)} << 32;
     version_ = platform_.read(registers::version);
+    queue_entries_ = std::min(capabilities_.max_queue_entries(), Queue::max_entries);
+    if (queue_entries_ == 1 && quirks_.understates_queues())
+        queue_entries_ = understated_entries;
 
     const char* flaw = nullptr;
     if (!capabilities_.has_nvm_commands())
         flaw = "it lacks the NVM command set";
     else if (capabilities_.min_page_size() != page_size)
         flaw = "it cannot use pages of 4 KiB";
-    else if (capabilities_.max_queue_entries() < 2)
+    else if (queue_entries_ < 2)
         flaw = "its queues hold no command";
     else if (!fits(registers::doorbells + 3 * capabilities_.doorbell_stride(), 4, size))
         flaw = "its doorbells lie outside BAR 0";
@@ -201,6 +206,8 @@ Outcome<> Controller::disable() {
     if (platform_.read(registers::configuration) & Configuration::enable)
         TRY(await(ready_timeout_, has_followed));
     platform_.write(registers::configuration, 0);
+    if (quirks_.needs_rest())
+        TRY(await(ticks(rest_after_disabling), []() -> Outcome<bool> { return false; }));
     return await_status(ControllerStatus::ready, 0, ready_timeout_, "stop");
 }
 
@@ -232,6 +239,8 @@ Outcome<> Controller::identify_controller() {
         log("cannot use the controller: its queue entries do not have the standard sizes");
         return Ending::refused;
     }
+    if (quirks_.has_bad_write_zeroes())
+        controller.optional_commands &= ~ControllerIdentity::has_write_zeroes;
     last_namespace_ = controller.last_namespace;
     shutdown_timeout_ =
         ticks(std::max(u64{controller.shutdown_microseconds}, min_shutdown_timeout));
@@ -250,26 +259,26 @@ Outcome<> Controller::create_io_queue() {
     TRY(require({.opcode = opcodes::set_features, .dword10 = feature_queue_count, .dword11 = 0},
                 "allot an I/O queue"));
 
-    io_.prepare(std::min(capabilities_.max_queue_entries(), Queue::max_entries),
-                capabilities_.doorbell_stride());
+    io_.prepare(queue_entries_, capabilities_.doorbell_stride());
     u32 size_and_id = io_.capacity() << 16 | io_.id();
     TRY(require({.opcode = opcodes::create_completions,
                  .prp1 = device_address(memory_.io.completions),
                  .dword10 = size_and_id,
                  .dword11 = queue_is_contiguous | (has_interrupt() ? queue_interrupts : 0)},
                 "create a completion queue"));
+
+    // Round robin has no priorities, but Intel's 600p heeds them all the same, and 0 is "urgent".
     return require({.opcode = opcodes::create_submissions,
                     .prp1 = device_address(memory_.io.submissions),
                     .dword10 = size_and_id,
-                    .dword11 = u32(io_.id()) << 16 | queue_is_contiguous},
+                    .dword11 = u32(io_.id()) << 16 | queue_is_contiguous | medium_priority},
                    "create a submission queue");
 }
 
 Outcome<> Controller::find_namespaces() {
-    bool has_list = version_ >= version_1_1;
-    if (has_list)
-        TRY(require(identify(Identify::active_list, 0, memory_.namespace_list),
-                    "list its namespaces"));
+    // Some drives lack the list though their version calls for it.
+    Command list = identify(Identify::active_list, 0, memory_.namespace_list);
+    bool has_list = version_ >= version_1_1 && TRY(run(list)).status() == statuses::success;
 
     // The list ascends and ends in a zero. Insisting on that keeps two units off one namespace.
     u32 previous = 0;

@@ -3,6 +3,7 @@
 
 #include "drivers/nvme/namespaces.hpp"
 #include "drivers/nvme/queue.hpp"
+#include "drivers/nvme/quirks.hpp"
 
 namespace cairn::nvme {
 
@@ -80,11 +81,12 @@ private:
     const DriverStart& start_;
     DmaMemory& memory_;
     const u64 device_offset_, ticks_per_millisecond_;
+    const Quirks quirks_;
     Queue admin_, io_;
     Namespaces namespaces_;
 
     Capabilities capabilities_{};
-    u32 version_ = 0, last_namespace_ = 0;
+    u32 version_ = 0, last_namespace_ = 0, queue_entries_ = 0;
     u64 ready_timeout_ = 0, command_timeout_ = 0, shutdown_timeout_ = 0;
     u64 admin_deadline_ = never;
     u16 admin_id_ = 0;

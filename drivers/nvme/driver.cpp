@@ -9,6 +9,7 @@ namespace {
 constexpr u64 watch_interval = 500'000, abort_timeout = 5'000'000;
 
 constexpr u64 errors_logged_in_full = 8;
+constexpr u8 max_postponements = 20;
 
 }  // namespace
 
@@ -50,7 +51,7 @@ Outcome<> Driver::collect(u64 now) {
     while (auto completion = controller_.io().pop()) {
         u32 tag = completion->id % block::depth;
         Slot& slot = slots_[tag];
-        if (slot.stage == Stage::idle || slot.command.id != completion->id ||
+        if (slot.stage < Stage::sent || slot.command.id != completion->id ||
             !controller_.io().is_plausible(*completion)) [[unlikely]] {
             log("the controller answered a command that it was not given (ID {:#x}, queue {}, "
                 "head {})",
@@ -62,7 +63,13 @@ Outcome<> Driver::collect(u64 now) {
             send(tag, Stage::sent_again, now);
             continue;
         }
+        if (status == statuses::not_ready && !completion->is_final() &&
+            slot.postponements++ < max_postponements) [[unlikely]] {
+            slot.stage = Stage::postponed;
+            continue;
+        }
         slot.stage = Stage::idle;
+        slot.postponements = 0;
         server_.complete(tag, status == statuses::success ? block::Status::ok
                                                           : report_error(slot.command, status));
     }
@@ -70,7 +77,9 @@ Outcome<> Driver::collect(u64 now) {
 }
 
 [[gnu::cold]] Outcome<> Driver::watch(u64 now) {
-    next_watch_ = now + controller_.ticks(watch_interval);
+    bool is_due = now >= next_watch_;  // If not, this is only for an abort's answer.
+    if (is_due)
+        next_watch_ = now + controller_.ticks(watch_interval);
     TRY(controller_.check_health());
     if (controller_.is_admin_busy())
         TRY(controller_.poll_admin());  // An abort. Only its command's completion tells the result.
@@ -78,7 +87,9 @@ Outcome<> Driver::collect(u64 now) {
         return {};
 
     for (Slot& slot : slots_) {
-        if (slot.stage == Stage::idle || now < slot.deadline)
+        if (slot.stage == Stage::postponed && is_due)
+            send(slot.command.id % block::depth, Stage::sent, now);
+        if (slot.stage < Stage::sent || now < slot.deadline)
             continue;
         if (slot.stage != Stage::sent) {
             log("command {:#x} on namespace {} hangs despite an abort; the controller needs a "

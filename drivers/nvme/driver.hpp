@@ -9,6 +9,8 @@ namespace cairn::nvme {
 /// A command that takes too long is aborted and given once more. If the abort does not end it, or
 /// it takes too long again, or the controller misbehaves, the driver ends as failed: root resets
 /// the device, and the client replays its requests or gives up on them.
+///
+/// A namespace may become ready later than its controller. Its commands then wait for a `watch`.
 class Driver {
 public:
     Driver(Platform& platform, const DriverStart& start, DriverControl& control,
@@ -21,13 +23,15 @@ public:
     Outcome<u64> serve();
 
 private:
-    enum class Stage : u8 { idle, sent, aborting, sent_again };
+    /// From `sent` on, the controller has the command.
+    enum class Stage : u8 { idle, postponed, sent, aborting, sent_again };
 
     struct Slot {
         Command command;
         u64 deadline;
         Stage stage;
         u8 uses;  ///< Part of the command's ID, so a stale completion or abort meets no successor.
+        u8 postponements;
     };
 
     Outcome<> collect(u64 now);

@@ -119,6 +119,7 @@ struct DriverRig : Platform {
     std::unique_ptr<Driver> driver;
 
     std::function<void()> while_asleep;  ///< Called in the waits of bring-up and shutdown.
+    u32 pci_id = 0;
     bool can_reset = true, is_signalled = false;
     u64 wakes_at = never;
     u64 calls_to_live = 0;  ///< If set, the driver is killed in that call to its platform.
@@ -131,6 +132,8 @@ private:
         if (can_reset)
             device.reset_function();
         start = {.service = {second, start.service.life + 1, faults},
+                 .vendor_id = u16(pci_id >> 16),
+                 .device_id = u16(pci_id),
                  .vectors = device.limits.has_messages,
                  .was_reset = can_reset,
                  .dma = {{reinterpret_cast<u64>(dma.get()), sizeof(Dma)}, dma_address}};

@@ -25,6 +25,12 @@ TEST_CASE("a full channel of writes and reads works whatever the controller's li
     SUBCASE("version 1.0") {
         limits.version = 0x1'0000;
     }
+    SUBCASE("no list of namespaces, whatever the version") {
+        limits.lacks_list = true;
+    }
+    SUBCASE("priorities that nobody asked for") {
+        limits.heeds_priority = true;
+    }
     SUBCASE("large blocks") {
         limits.namespaces[0].block_order = 12;
     }
@@ -244,6 +250,27 @@ TEST_CASE("bring-up sleeps for as long as the controller may need, and says how 
     CHECK(bench.sleeps > 20);  // Each answers root's ping.
     CHECK(bench.sleeps < 300);
     CHECK(Rig::has_logged("waited " + std::to_string(bench.time - 1) + " us for the hardware"));
+}
+
+TEST_CASE("a PM1725 gets a rest after it is disabled, and a queue though it states none") {
+    Bench bench({.queue_entries = 64, .rest_time = 2'300'000, .understates_queues = true});
+    bench.pci_id = 0x144d'a821;
+    bench.can_reset = false;
+    bench.connect();
+    bench.kill_driver();
+    CHECK(bench.ask(Operation::write, 0, 512) == Status::ok);
+    CHECK(Rig::has_logged("63 commands at once"));
+    CHECK(bench.faults == 0);
+}
+
+TEST_CASE("a drive that is known to get write-zeroes wrong is not given any") {
+    for (u32 id : {0x1987'5021, 0x1987'5016}) {
+        Bench bench({.version = 0x2'0000, .write_zeroes_order = 1});
+        bench.pci_id = id;
+        CHECK(bench.ask(Operation::write_zeroes, 0, 512) ==
+              (id == 0x1987'5021 ? Status::unsupported : Status::ok));
+        CHECK(bench.ask(Operation::discard, 0, 512) == Status::ok);
+    }
 }
 
 TEST_CASE("a controller that cannot be used is refused with the reason") {

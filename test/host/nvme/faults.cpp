@@ -16,6 +16,36 @@ TEST_CASE("a media error fails that request alone, and many do not flood the log
     CHECK(std::ranges::count(Rig::logged, '\n') < 15);
 }
 
+TEST_CASE("requests wait for a namespace that is not ready yet, but not for ever") {
+    Limits limits;
+    SUBCASE("with an interrupt") {}
+    SUBCASE("polling a full queue") {
+        limits = {.queue_entries = 2, .has_messages = false};
+    }
+    Bench bench(limits);
+    bench.connect();
+    u64 ready_at = never;
+    u16 status = not_ready;
+    bench.device.on_arrival = [&](Job& job) { job.status = bench.time < ready_at ? status : 0; };
+    CHECK(bench.ask(Operation::read, 0, 512) == Status::io_error);
+    CHECK(bench.time < 30 * second);
+
+    ready_at = bench.time + 8 * second;
+    std::string written = bench.fill(0, 1024);
+    auto &one = bench.submit(Operation::write, 0, 512),
+         &other = bench.submit(Operation::write, 512, 512);
+    CHECK(bench.await(one) == Status::ok);
+    CHECK(bench.await(other) == Status::ok);
+    CHECK((bench.device.peek(1, 0, 1024) == written));
+
+    ready_at = never;
+    status |= do_not_retry;
+    u64 commands = bench.device.io_commands;
+    CHECK(bench.ask(Operation::read, 0, 512) == Status::io_error);
+    CHECK(bench.device.io_commands == commands + 1);
+    CHECK(bench.faults == 0);
+}
+
 TEST_CASE("lost commands are aborted one at a time and given again, without a reset") {
     Limits limits;
     SUBCASE("with an interrupt") {}

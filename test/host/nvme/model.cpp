@@ -39,9 +39,10 @@ u32 Model::read_register(u32 offset) {
     demand(offset % 4 == 0 && offset < limits.bar_size, "registers are aligned and in the BAR");
     if (is_removed)
         return ~0u;
+    demand(clock_ >= rests_until_, "a drive that needs a rest is left alone");
     follow_clock();
     switch (offset) {
-    case 0x00: return (limits.queue_entries - 1) | 1 << 16 | u32(limits.ready_half_seconds) << 24;
+    case 0x00: return (limits.understates_queues ? 0 : limits.queue_entries - 1) | 1 << 16 | u32(limits.ready_half_seconds) << 24;
     case 0x04:
         return limits.stride_order | limits.has_nvm_commands << 5 | limits.min_page_order << 16 |
                4 << 20 | (limits.long_ready_half_seconds != 0) << 27;
@@ -91,6 +92,7 @@ void Model::configure(u32 value) {
         demand(is_ready_ || is_fatal ||
                    clock_ - configured_at_ > limits.ready_half_seconds * 500'000u,
                "the controller has started before it is disabled");
+        rests_until_ = clock_ + limits.rest_time;
     }
     if (value != configuration_)
         configured_at_ = clock_;
@@ -294,8 +296,9 @@ u16 Model::run_admin(Job& job) {
         return 0;
     case 0x01:
         demand(completions_.contains(queue) && !submissions_.contains(queue) &&
-                   job.words[11] == (u32(queue) << 16 | 1) && upper < limits.queue_entries,
+                   (job.words[11] & ~6u) == (u32(queue) << 16 | 1) && upper < limits.queue_entries,
                "a submission queue is new, contiguous, small enough, and has a completion queue");
+        demand(!limits.heeds_priority || (job.words[11] & 6) == 4, "a queue has medium priority");
         submissions_[queue] = make_ring(job.wide(6), upper + 1, 64);
         return 0;
     case 0x05:
@@ -344,7 +347,7 @@ u16 Model::identify(const Job& job) const {
         put(page, 516, last_id);
         page[520] = u8(limits.has_discard << 2 | limits.has_write_zeroes << 3);
         page[525] = limits.has_cache;
-    } else if (job.words[10] == 2) {
+    } else if (job.words[10] == 2 && !limits.lacks_list) {
         demand(limits.version >= 0x1'0100, "version 1.0 has no list of namespaces");
         for (size_t index = 0; index < limits.namespaces.size(); ++index)
             put(page, 4 * index, limits.namespaces[index].id);

@@ -44,10 +44,14 @@ struct Limits {
     u64 start_time = 3000, stop_time = 1000, shutdown_time = 2000;
     u64 bar_size = 16 * KiB;
     std::vector<Namespace> namespaces = std::vector<Namespace>(1);
+
+    // Faults of real drives.
+    u64 rest_time = 0;  ///< After it is disabled.
+    bool understates_queues = false, lacks_list = false, heeds_priority = false;
 };
 
 inline constexpr u8 flush = 0, write = 1, read = 2, write_zeroes = 8, discard = 9;
-inline constexpr u16 write_fault = 0x280, read_error = 0x281, do_not_retry = 0x4000;
+inline constexpr u16 write_fault = 0x280, read_error = 0x281, not_ready = 0x82, do_not_retry = 0x4000;
 
 /// A command that the host has rung the doorbell for.
 struct Job {
@@ -139,7 +143,7 @@ private:
 
     u32 configuration_ = 0, admin_registers_[5] = {};
     bool is_ready_ = false, is_shut_down_ = false, is_pin_masked_ = false, has_allotted_ = false;
-    u64 configured_at_ = 0;
+    u64 configured_at_ = 0, rests_until_ = 0;
     std::map<u16, Ring> submissions_, completions_;
 
     std::map<Place, std::string> contents_, medium_;
