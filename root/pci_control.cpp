@@ -7,8 +7,12 @@ namespace {
 
 /// These offer a function-level reset, and then hang or are not reset.
 constexpr u32 bad_function_resets[] = {0x1022'1487, 0x1022'148c, 0x1022'149c, 0x1022'1502,
-                                       0x1022'17f0, 0x1022'7901, 0x14c3'0616, 0x14c3'7925,
+                                       0x1022'17f0, 0x1022'7901, 0x144d'a804, 0x14c3'0616, 0x14c3'7925,
                                        0x8086'1502, 0x8086'1503};
+
+/// These NVMe drives answer in time after one, but do not start if they are used that soon.
+constexpr u32 slow_function_resets[] = {0x025e'f1ac, 0x8086'0953, 0x8086'0a54};
+constexpr u64 slow_reset_delay = 350;
 
 /// Section 7.8.6. Each BAR has two words, and the first control word also has their count.
 namespace resizable {
@@ -30,7 +34,7 @@ Control::Control(ConfigSpace& space, Device device, const Bars& bars, bool repor
       msi_x_(find_capability(space, device, capability::msix)),
       express_(find_capability(space, device, capability::express)),
       advanced_(find_capability(space, device, capability::advanced_features)),
-      reset_(choose_reset()) {
+      id_(std::rotl(space.read32(device, header::vendor), 16)), reset_(choose_reset()) {
     for (unsigned index = 0; index < bar_count; ++index)
         saved_bars_[index] = space.read32(device, u8(header::bars + 4 * index));
     if (express_) {
@@ -58,8 +62,7 @@ Control::Control(ConfigSpace& space, Device device, const Bars& bars, bool repor
 }
 
 Control::Reset Control::choose_reset() const {
-    u32 id = std::rotl(space_.read32(device_, header::vendor), 16);
-    bool is_sound = !std::ranges::count(bad_function_resets, id);
+    bool is_sound = !std::ranges::count(bad_function_resets, id_);
     if (is_sound && express_ &&
         (space_.read32(device_, express_ + express::device_abilities) & express::can_reset))
         return Reset::function;
@@ -149,7 +152,7 @@ u64 Control::begin_reset(u64 now) {
     switch (reset_) {
     case Reset::function:
         write(express_ + express::device_control, device_control_ | express::reset);
-        return enter(Stage::recovering, now, reset_delay);
+        return enter(Stage::recovering, now, std::ranges::count(slow_function_resets, id_) ? slow_reset_delay : reset_delay);
     case Reset::advanced:
         space_.write8(device_, advanced_ + advanced_features::control, advanced_features::reset);
         return enter(Stage::recovering, now, reset_delay);

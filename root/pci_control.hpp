@@ -62,6 +62,7 @@ private:
     ConfigSpace& space_;
     const Device device_;
     const u8 power_, msi_, msi_x_, express_, advanced_;
+    const u32 id_;  ///< The vendor's, and then the device's.
     Reset reset_;
     Device bridge_ = 0;
     unsigned table_size_ = 0;

@@ -186,12 +186,23 @@ TEST_CASE("after a reset that a guest has caused, its next write puts root's set
 }
 
 TEST_CASE("a function-level reset that is known to hang is not used") {
-    for (u32 identity : {0x7901'1022, 0x7900'1022}) {
+    for (u32 identity : {0x7901'1022U, 0xa804'144dU, 0x7900'1022U}) {
         Model model;
         model.functions[nvme].value[0] = identity;
         model.add_capability(nvme, express_at, capability::express, 2, express::can_reset);
         model.add_capability(nvme, advanced_at, capability::advanced_features, 0x0306);
-        CHECK(Control(model, nvme, {}).can_reset() == (identity != 0x7901'1022));
+        CHECK(Control(model, nvme, {}).can_reset() == (identity == 0x7900'1022));
+    }
+}
+
+TEST_CASE("a drive that is known to need longer after a function-level reset gets that") {
+    for (auto [identity, delay] : {std::pair<u32, u64>{0x0953'8086, 350}, {0x0954'8086, 100}}) {
+        Model model;
+        model.functions[nvme].value[0] = identity;
+        model.add_capability(nvme, express_at, capability::express, 2, express::can_reset);
+        Control control(model, nvme, {});
+        control.stop(0);
+        CHECK(control.advance(0) == delay + 1);
     }
 }
 
