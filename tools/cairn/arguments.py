@@ -110,8 +110,8 @@ def add_run_options(run: Parser) -> None:
     add(
         "--nic",
         choices=NICS,
-        help="the NIC, at 00:02.0; 82599 at 00:1d.0, vmxnet3 at 01:00.0 (default: if a network needs one, "
-        "what its uplink drives, or e1000e)",
+        help="the NIC, at 00:02.0; 82599 at 00:1d.0, vmxnet3 at 01:00.0 (default: if a network "
+        "needs one, what its uplink drives, or e1000e)",
     )
     add(
         "--forward",
