@@ -219,6 +219,8 @@ constexpr Key for_driver_vm(string_view name, decltype(Key::read) read) {
 constexpr Key all_keys[] = {
     {Role::root, "audit", read_switch<&Module::audits>},
     {Role::root, "allow_no_iommu", read_switch<&Module::allows_no_iommu>},
+    {Role::root, "allow_shared_cores", read_switch<&Module::allows_shared_cores>},
+    {Role::root, "report", read_switch<&Module::reports>},
     {Role::driver, "name", read_own_name, true},
     {Role::driver, "class", read_class},
     {Role::driver, "id", read_functions},

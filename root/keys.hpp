@@ -134,7 +134,7 @@ struct Module {
     SerialStart serial = default_serial;
     u8 irq = 4;
 
-    bool audits = false, allows_no_iommu = false;
+    bool audits = false, allows_no_iommu = false, allows_shared_cores = false, reports = false;
 
     /// Whether the module is a VMM, whose guest does the driving.
     bool is_driver_vm() const { return role == Role::driver && !kernel_name.view().empty(); }
@@ -152,7 +152,7 @@ struct Key {
     bool needs_kernel = false;
 };
 
-inline constexpr size_t max_keys = 72;
+inline constexpr size_t max_keys = 80;
 
 std::span<const Key> keys();
 

@@ -3,6 +3,7 @@
 #include "kernel/base/log.hpp"
 #include "kernel/boot/boot_memory.hpp"
 #include "kernel/boot/calibration.hpp"
+#include "kernel/boot/options.hpp"
 #include "kernel/boot/other_cpus.hpp"
 #include "kernel/boot/root.hpp"
 #include "kernel/iommu/iommus.hpp"
@@ -20,22 +21,6 @@ extern "C" cairn::u64 __stack_chk_guard;
 
 namespace cairn::kernel {
 namespace {
-
-constexpr u16 com1 = 0x3f8, com2 = 0x2f8;
-
-/// The command line's one word is console=com1, which is the default, console=com2 or console=none.
-void start_console(Bytes information) {
-    Bytes line;
-    multiboot2::for_each_tag(information, multiboot2::Tag::command_line, [&](Bytes body) {
-        line = {body.begin(), std::find(body.begin(), body.end(), 0)};
-    });
-    auto is = [&]<size_t Size>(const char(&word)[Size]) {
-        return std::ranges::equal(line, std::span(word, Size - 1), std::equal_to());
-    };
-    start_log(is("console=none") ? 0 : is("console=com2") ? com2 : com1);
-    if (!line.empty() && !is("console=none") && !is("console=com1") && !is("console=com2"))
-        log("ignoring the kernel's command line; write console=com1, console=com2 or console=none");
-}
 
 u64 random_number() {
     u64 number = 0;
@@ -134,14 +119,18 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
 
 extern "C" [[noreturn, gnu::used]] void start_kernel(u32 magic, const u8* address, Physical image) {
     if (magic != multiboot2::loader_magic) {
-        start_log(com1);
+        start_log(Options::com1);
         panic("not started by Multiboot2; load the kernel with GRUB's multiboot2 command");
     }
     detect_features();
     __stack_chk_guard = random_number();
 
     Bytes information(address, *read_at<u32>({address, sizeof(u32)}, 0));
-    start_console(information);
+    Options options = Options::of(information);
+    start_log(options.console_port);
+    if (options.has_unknown_word)
+        log("ignoring a word of the kernel's command line; write console=com1, com2 or none, and "
+            "panic=halt or reboot");
     boot(information, image);
 }
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cairn.image import grub_configuration, safe_name
+from cairn.image import Module, load_commands, safe_name
 from cairn.module_list import encode_command_line
 
 
@@ -14,14 +14,14 @@ from cairn.module_list import encode_command_line
 )
 def test_an_encoded_command_line_is_plain_and_decodes_to_itself(text):
     encoded = encode_command_line(text)
-    assert f"multiboot2 /k {encoded}\n" in grub_configuration([("/k", encoded)], 0)
+    assert load_commands([Module(Path("k"), encoded)], lambda _: "/k") == [f"multiboot2 /k {encoded}"]
     assert urllib.parse.unquote(" ".join(encoded.split())) == text
 
 
 @pytest.mark.parametrize("character", "\n;$\"'\\{}#*?")
 def test_a_special_character_is_never_written_to_grub(character):
     with pytest.raises(ValueError, match="GRUB would interpret"):
-        grub_configuration([("/k", f"a{character}")], 0)
+        load_commands([Module(Path("k"), f"a{character}")], lambda _: "/k")
 
 
 def test_files_of_one_name_stay_apart():

@@ -24,16 +24,13 @@ from cairn.fitting import fitting_machine, idle_forwards
 from cairn.image import make_image
 from cairn.keyboard import UserLeftError, open_keyboard
 from cairn.keys import schema_text
-from cairn.module_list import compile_system
+from cairn.module_list import compile_report, compile_system, kernel_module
 from cairn.protocol import Request
 from cairn.session import Session
 from cairn.sizes import format_size
 from cairn.system import System
 from cairn.system_file import read_system
 from cairn.uplink import Uplink
-
-# Long enough to reach GRUB's editor.
-MENU_SECONDS = 2
 
 NO_IOMMU_WARNING = (
     "warning: Bochs has no IOMMU, so this run sets allow_no_iommu = true; "
@@ -66,10 +63,11 @@ def check_is_no_input(option: str, output: Path, system: System) -> None:
 
 
 def write_image(
-    output: Path, system: System, build: Build, attached: str | None, menu_seconds: int
+    output: Path, system: System, build: Build, attached: str | None, *, menu: bool
 ) -> None:
     modules = [entry.module for entry in compile_system(system, build, attached)]
-    make_image(output, build.component("kernel", "console=com1"), modules, menu_seconds)
+    report = compile_report(system, build) if menu else []
+    make_image(output, kernel_module(system, build), modules, report)
 
 
 @contextlib.contextmanager
@@ -101,7 +99,7 @@ def build_image(options: argparse.Namespace, build: Build) -> int:
     check_is_no_input("-o", output, system)
     if output.is_dir() or not output.parent.is_dir():
         raise RefusedError(f"-o: cannot create {quoted(output)}; name a file in an existing folder")
-    write_image(output, system, build, attached, MENU_SECONDS)
+    write_image(output, system, build, attached, menu=True)
     print(printable(f"{output}: an image for BIOS and UEFI, for a CD or a USB stick"))
     return 0
 
@@ -123,7 +121,7 @@ def run(options: argparse.Namespace, build: Build) -> int:
     with contextlib.ExitStack() as stack:
         control = options.control and stack.enter_context(serve_control(options.control, uplink))
         image = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cairn-")), "run.iso")
-        write_image(image, system, build, attached, menu_seconds=0)
+        write_image(image, system, build, attached, menu=False)
         keyboard = stack.enter_context(open_keyboard())
         display = stack.enter_context(contextlib.closing(Display(sys.stdout.buffer)))
         stack.enter_context(time_limit(options.timeout, "stopped"))

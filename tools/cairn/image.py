@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,9 @@ GRUB_MODULES = " ".join(
 # GRUB's script language gives these characters no meaning, and passes them on unchanged.
 PLAIN_COMMAND_LINE = re.compile(r"[A-Za-z0-9 %+,./:=@_-]*")
 
+# Long enough to reach the report, or GRUB's editor.
+MENU_SECONDS = 3
+
 
 @dataclass(frozen=True)
 class Module:
@@ -38,21 +41,42 @@ class Module:
         return self.path.stat().st_size if self.data is None else len(self.data)
 
 
-def grub_configuration(entries: Sequence[tuple[str, str]], menu_seconds: int) -> str:
-    """`entries` holds a path in the image and a command line: first the kernel's."""
+# Gives the path by which GRUB finds a module's file.
+Place = Callable[[Module], str]
+
+
+def load_commands(modules: Sequence[Module], place: Place) -> list[str]:
+    """The first module is the kernel."""
     commands = []
-    for index, (path, command_line) in enumerate(entries):
-        if not PLAIN_COMMAND_LINE.fullmatch(command_line):
-            raise ValueError(f"GRUB would interpret {command_line!r}; percent-encode it")
+    for index, module in enumerate(modules):
+        if not PLAIN_COMMAND_LINE.fullmatch(module.command_line):
+            raise ValueError(f"GRUB would interpret {module.command_line!r}; percent-encode it")
         command = "module2 --nounzip" if index else "multiboot2"
-        commands.append(f"{command} {path} {command_line}".rstrip())
-    if menu_seconds:
-        entry = ["menuentry Cairn {", *(f"    {command}" for command in commands), "}"]
-        script = [f"set timeout={menu_seconds}", *entry]
+        commands.append(f"{command} {place(module)} {module.command_line}".rstrip())
+    return commands
+
+
+def menu_entries(
+    system: Sequence[Module], report: Sequence[Module], place: Place, prelude: Sequence[str] = ()
+) -> list[str]:
+    """The lines of GRUB's two entries. Each runs `prelude` first, to find the files' disk."""
+    lines = []
+    for title, name, modules in (
+        ("Cairn", "cairn", system),
+        ("Cairn hardware report", "cairn-report", report),
+    ):
+        commands = [*prelude, "insmod all_video", *load_commands(modules, place)]
+        lines += [f"menuentry '{title}' --id {name} {{", *(f"    {each}" for each in commands), "}"]
+    return lines
+
+
+def grub_configuration(system: Sequence[Module], report: Sequence[Module], place: Place) -> str:
+    if report:
+        script = [f"set timeout={MENU_SECONDS}", *menu_entries(system, report, place)]
     else:
         # Nobody is there to use GRUB's prompt if the kernel does not load.
-        script = [*commands, "boot", "halt"]
-    return "\n".join(["insmod all_video", *script, ""])
+        script = ["insmod all_video", *load_commands(system, place), "boot", "halt"]
+    return "\n".join([*script, ""])
 
 
 def safe_name(path: Path, taken: Collection[str]) -> str:
@@ -63,17 +87,17 @@ def safe_name(path: Path, taken: Collection[str]) -> str:
     return name
 
 
-def stage_files(modules: Sequence[Module], tree: Path) -> list[tuple[str, str]]:
-    """Copies each file once, and gives each module's path in the image and its command line."""
-    (tree / "cairn").mkdir(parents=True)
+def stage_files(modules: Iterable[Module], folder: Path, seen_as: str) -> Place:
+    """Copies each file once into a new folder, whose path for GRUB is `seen_as`."""
+    folder.mkdir(parents=True)
     names: dict[tuple[Path, bytes | None], str] = {}
     for path, data in dict.fromkeys((module.path, module.data) for module in modules):
         name = names[path, data] = safe_name(path, names.values())
         if data is None:
-            shutil.copyfile(path, tree / "cairn" / name)
+            shutil.copyfile(path, folder / name)
         else:
-            (tree / "cairn" / name).write_bytes(data)
-    return [(f"/cairn/{names[each.path, each.data]}", each.command_line) for each in modules]
+            (folder / name).write_bytes(data)
+    return lambda module: f"{seen_as}/{names[module.path, module.data]}"
 
 
 def find_mkrescue() -> str:
@@ -90,15 +114,16 @@ def find_mkrescue() -> str:
 
 
 def make_image(
-    output: Path, kernel: Module, modules: Sequence[Module], menu_seconds: int = 0
+    output: Path, kernel: Module, modules: Sequence[Module], report: Sequence[Module] = ()
 ) -> None:
+    """With `report`, a kernel and its modules, the image has a menu. Without, it boots at once."""
     mkrescue = find_mkrescue()
     with tempfile.TemporaryDirectory(prefix="cairn-") as scratch:
         tree = Path(scratch, "tree")
-        entries = stage_files([kernel, *modules], tree)
+        place = stage_files([kernel, *modules, *report], tree / "cairn", "/cairn")
         grub = tree / "boot" / Path(mkrescue).name.removesuffix("-mkrescue")
         grub.mkdir(parents=True)
-        (grub / "grub.cfg").write_text(grub_configuration(entries, menu_seconds))
+        (grub / "grub.cfg").write_text(grub_configuration([kernel, *modules], report, place))
         options = [f"--install-modules={GRUB_MODULES}", "--fonts=", "--locales=", "--themes="]
         result = subprocess.run(
             [mkrescue, *options, "--output=image.iso", tree.name],

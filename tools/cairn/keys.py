@@ -27,7 +27,7 @@ from cairn.kinds import (
     table_schema,
     tables,
 )
-from cairn.values import read_form
+from cairn.values import read_form, read_panic_policy
 
 DISK: Keys = {
     "partition": Key(TEXT, "The GPT name of a partition on one of the machine's disks."),
@@ -156,6 +156,13 @@ SETTINGS: Keys = {
     "audit": Key(FLAG, "Makes root log all that it hands out. Default: false."),
     "allow_no_iommu": Key(
         FLAG, "Lets drivers start without an IOMMU; a device can then reach all memory."
+    ),
+    "allow_shared_cores": Key(
+        FLAG, "Lets different guests run on the threads of one core, and so spy on each other."
+    ),
+    "on_panic": Key(
+        choice("halt", "reboot", read=read_panic_policy),
+        'What follows a panic of the kernel or a crash of root. Default: "halt".',
     ),
 }
 

@@ -23,7 +23,7 @@ NIC_KEYS = ("network", "mac", "address", "router", "packets", "bandwidth")
 NETWORK_KEYS = ("name", "mode", "service", "uplink", "subnet", "vlan", "mtu", "dhcp")
 ADDRESS_KEYS = ("address", "gateway", "dns")
 DRIVER_KEYS = ("name", "serves", "pci", "start_timeout")
-ROOT_KEYS = ("audit", "allow_no_iommu")
+ROOT_KEYS = ("audit", "allow_no_iommu", "allow_shared_cores")
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,13 @@ def trusted_module(guest: str, program: Program) -> Module:
     return Module(name, " ".join(words), b"".join(file.packed() for file in program.files))
 
 
+def kernel_module(system: System, build: Build) -> Module:
+    words = ["console=com1"]
+    if system.on_panic:
+        words.append(f"panic={system.on_panic}")
+    return build.component("kernel", " ".join(words))
+
+
 def root_line(system: System) -> str:
     words = [f"{key}=true" for key in ROOT_KEYS if getattr(system, key)]
     return " ".join(["root", *words]) if words else ""
@@ -176,4 +183,19 @@ def compile_system(system: System, build: Build, attached: str | None = None) ->
         *networking(system, build),
         *guests,
         *files.entries,
+    ]
+
+
+def compile_report(system: System, build: Build) -> list[Module]:
+    """The kernel and modules of the hardware report: the consoles, and all that takes a device.
+
+    The guests' files stay out, so that it also boots where GRUB cannot load them.
+    """
+    _, *modules = (entry.module for entry in compile_system(system, build))
+    modules += [*map(build.disk_driver, DISK_DRIVERS), *map(build.nic_driver, NIC_DRIVERS)]
+    unused = ("file", "trusted", "blksvc", "network")
+    return [
+        kernel_module(replace(system, on_panic=None), build),
+        build.component("root", f"{root_line(system) or 'root'} report=true"),
+        *(each for each in dict.fromkeys(modules) if not each.command_line.startswith(unused)),
     ]

@@ -130,6 +130,8 @@ class System:
     drivers: list[Driver]
     audit: bool = False
     allow_no_iommu: bool = False
+    allow_shared_cores: bool = False
+    on_panic: str | None = None
 
     def origin(self, vm: Guest | Driver) -> KeyPath:
         if isinstance(vm, Guest):

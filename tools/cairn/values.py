@@ -130,6 +130,12 @@ def read_flag(value: object) -> bool:
     return value
 
 
+def read_panic_policy(value: object) -> str:
+    if value not in ("halt", "reboot"):
+        raise ValueError('is no policy; write "halt" or "reboot"')
+    return str(value)
+
+
 def missing_file_fix(path: Path) -> str:
     try:
         similar = closest(path.name, os.listdir(path.parent))
