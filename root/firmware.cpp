@@ -11,11 +11,7 @@ struct [[gnu::packed]] SourceOverride {
     u16 flags;
 };
 
-struct [[gnu::packed]] GenericAddress {
-    u8 space, bit_width, bit_offset, access_size;
-    u64 address;
-};
-static_assert(sizeof(SourceOverride) == 10 && sizeof(GenericAddress) == 12);
+static_assert(sizeof(SourceOverride) == 10);
 
 namespace fadt_offset {
 constexpr u64 dsdt = 40, smi_command = 48, acpi_enable = 52, pm1a_control = 64, pm1b_control = 68,
@@ -29,11 +25,10 @@ u16 as_port(u64 address) {
 
 /// The port in a generic address, or `fallback` if that is absent or zero.
 u16 generic_port(Bytes fadt, u64 offset, u32 fallback) {
-    constexpr u8 io_space = 1;
-    auto generic = read_at<GenericAddress>(fadt, offset);
+    auto generic = read_at<acpi::GenericAddress>(fadt, offset);
     if (!generic || !generic->address)
         return as_port(fallback);
-    return generic->space == io_space ? as_port(generic->address) : 0;
+    return generic->space == acpi::GenericAddress::Space::port ? as_port(generic->address) : 0;
 }
 
 /// Reads an AML constant (section 20.2.3) and moves past it. Returns its low byte.

@@ -28,9 +28,8 @@ Bytes map_table(Physical address, u32 wanted, auto&& map) {
     return map(address, header->length);
 }
 
-/// The first table with a signature, or no bytes. Checksums are not enforced, because firmware
-/// ships with wrong ones.
-Bytes find_table(Bytes boot_information, u32 wanted, auto&& map) {
+/// Visits the Physical address of each table that the XSDT, or else the RSDT, lists.
+void for_each_table(Bytes boot_information, auto&& map, auto visit) {
     u64 rsdt = 0, xsdt = 0;
     auto read_rsdp = [&](Bytes rsdp) {
         rsdt = read_at<u32>(rsdp, 16).value_or(0);
@@ -39,17 +38,56 @@ Bytes find_table(Bytes boot_information, u32 wanted, auto&& map) {
     multiboot2::for_each_tag(boot_information, multiboot2::Tag::old_rsdp, read_rsdp);
     multiboot2::for_each_tag(boot_information, multiboot2::Tag::new_rsdp, read_rsdp);
     if (!xsdt && !rsdt)
-        return {};
+        return;
 
     u64 width = xsdt ? 8 : 4;
     Bytes list = map_table({xsdt ? xsdt : rsdt}, xsdt ? signature("XSDT") : signature("RSDT"), map);
     for (u64 offset = sizeof(TableHeader); offset + width <= list.size(); offset += width) {
-        u64 address = xsdt ? *read_at<u64>(list, offset) : *read_at<u32>(list, offset);
-        if (Bytes table = address ? map_table({address}, wanted, map) : Bytes{}; !table.empty())
-            return table;
+        if (u64 address = xsdt ? *read_at<u64>(list, offset) : *read_at<u32>(list, offset))
+            visit(Physical{address});
     }
-    return {};
 }
+
+/// The first table with a signature, or no bytes. Checksums are not enforced, because firmware
+/// ships with wrong ones.
+Bytes find_table(Bytes boot_information, u32 wanted, auto&& map) {
+    Bytes table;
+    for_each_table(boot_information, map, [&](Physical address) {
+        if (table.empty())
+            table = map_table(address, wanted, map);
+    });
+    return table;
+}
+
+/// Where a register is (section 5.2.3.2).
+struct [[gnu::packed]] GenericAddress {
+    enum class Space : u8 { memory, port, pci };
+
+    Space space;
+    u8 bit_width, bit_offset, access_size;
+    u64 address;  ///< 0 if there is no such register.
+
+    bool is_usable() const {
+        return address && space <= Space::pci && (space != Space::port || address <= 0xffff);
+    }
+
+    /// In configuration space, which is always that of bus 0.
+    u8 pci_function() const { return u8(bits(address, 36, 32) << 3 | bits(address, 18, 16)); }
+    u8 pci_offset() const { return u8(address); }
+};
+static_assert(sizeof(GenericAddress) == 12);
+
+/// Writing `value` to `place` resets the machine (section 4.8.3.6).
+struct [[gnu::packed]] ResetRegister {
+    GenericAddress place;
+    u8 value;
+
+    /// Its place is not usable if the FADT has none.
+    static ResetRegister of(Bytes fadt) {
+        bool is_supported = read_at<u32>(fadt, 112).value_or(0) & bit(10);
+        return read_at<ResetRegister>(is_supported ? fadt : Bytes(), 116).value_or(ResetRegister{});
+    }
+};
 
 enum class MadtEntry : u8 { local_apic = 0, io_apic = 1, source_override = 2, local_x2apic = 9 };
 
