@@ -1,6 +1,7 @@
 # `make test` and its parts. Included last, when the fragments have filled the lists.
 
 RING0_LIMIT := 10000
+LEAST_COVERAGE := 90
 CLANG_FORMAT ?= $(call llvm_tool,clang-format)
 PYTEST_FLAGS ?=
 
@@ -10,7 +11,7 @@ venv := $(BUILD)/venv
 other_toolchain := $(filter-out $(TOOLCHAIN),gcc clang)
 
 .PHONY: test test-host test-programs test-other-toolchain test-compiled test-python \
-    test-long bench lint lint-format lint-python lint-size tidy format
+    test-emulator test-ubsan coverage test-long bench lint lint-format lint-python lint-size tidy format
 
 $(venv)/.installed: tools/requirements.txt | $(prerequisites)
 	$(call say,VENV,"$(venv) (ruff, mypy and pytest)")
@@ -58,10 +59,24 @@ pytest = CAIRN_BUILD=$(BUILD) CAIRN_OTHER_BUILD=$(BUILD)/$(other_toolchain) \
 test-python: test-programs $(venv)/.installed
 	$(quiet)$(pytest) test/python
 
+test-emulator: test-programs test-other-toolchain $(venv)/.installed
+	$(quiet)$(pytest) test/emulator
+
+# A kernel that meets undefined behaviour executes UD2, and so panics with a backtrace.
+test-ubsan: | $(prerequisites)
+	@$(MAKE) BUILD=$(BUILD)/ubsan UBSAN=1 test-emulator
+
+coverage: | $(prerequisites)
+	@mkdir -p $(BUILD)/coverage && find $(BUILD)/coverage -name '*.gcda' -delete
+	@$(MAKE) BUILD=$(BUILD)/coverage TOOLCHAIN=gcc COVERAGE=1 test-host
+	$(quiet)$(PYTHON) tools/line_coverage.py $(LEAST_COVERAGE) $(BUILD)/coverage
+
 test: test-programs lint test-host test-other-toolchain
 	$(quiet)$(pytest)
 
 test-long: test-programs $(venv)/.installed
 	$(quiet)$(pytest) -m long
+	@$(MAKE) coverage
+	@$(MAKE) test-ubsan
 
 bench: run-bench

@@ -12,12 +12,14 @@ include mk/flags.mk
 
 # This version leaves the system's headers alone, and takes a third of the time.
 CLANG_TIDY ?= $(call llvm_tool,clang-tidy,22)
+tidy_compiler = $(dir $(realpath $(shell command -v $(CLANG_TIDY))))clang++
 
 quiet := $(if $(V),,@)
 say = @printf '  %-6s %s\n' $1 $2
 
 cxx.kernel = $(TARGET_CXX) $(kernel_convention)
-flags.kernel := $(common) $(freestanding) -mcmodel=kernel -fno-jump-tables
+flags.kernel := $(common) $(freestanding) -mcmodel=kernel -fno-jump-tables \
+    $(if $(UBSAN),-fsanitize=undefined -fsanitize-undefined-trap-on-error)
 link.kernel := $(static)
 
 cxx.linux = $(TARGET_CXX)
@@ -28,7 +30,8 @@ cxx.host = $(HOST_CXX)
 flags.host := $(common) -O1
 
 cxx.sanitized = $(HOST_CXX)
-flags.sanitized := $(common) -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+flags.sanitized := $(common) -g1 \
+    $(if $(COVERAGE),--coverage,-fsanitize=address,undefined -fno-sanitize-recover=all)
 
 # $(call objects,FLAVOUR,SOURCES). Set `extra_flags` on objects that need more.
 objects = $(patsubst %,$(BUILD)/obj/$1/%.o,$2)
@@ -39,6 +42,7 @@ differs = $(subst $1,,$2)$(subst $2,,$1)
 remember = $(if $(call differs,$(strip $(file <$1)),$(strip $2)),$(shell mkdir -p $(dir $1))$(file >$1,$2))
 
 precompiled = $(if $(filter kernel user sanitized,$1),$(BUILD)/obj/$1/precompiled.hpp)
+for_tidy = $(if $(call precompiled,$1),$(BUILD)/obj/$1/tidy.pch)
 
 define flavour_rules
 $(BUILD)/obj/$1/flags: force
@@ -60,10 +64,15 @@ $(BUILD)/obj/$1/%.S.o: %.S $(BUILD)/obj/$1/flags | $$(prerequisites)
 	@mkdir -p $$(@D)
 	$$(quiet)$$(cxx.$1) $$(common) $$(filter -m32,$$(flags.$1)) $$(extra_flags) -MMD -MP -c $$< -o $$@
 
-$(BUILD)/obj/$1/%.cpp.tidy: %.cpp $(BUILD)/obj/$1/%.cpp.o .clang-tidy
+$(BUILD)/obj/$1/tidy.pch: mk/precompiled.hpp $(BUILD)/obj/$1/flags | $$(prerequisites)
+	$$(call say,CXX,$$<)
+	$$(quiet)$$(tidy_compiler) $$(language) $$(flags.$1) -fpch-instantiate-templates \
+	    -x c++-header $$< -o $$@
+
+$(BUILD)/obj/$1/%.cpp.tidy: %.cpp $(BUILD)/obj/$1/%.cpp.o .clang-tidy $(call for_tidy,$1)
 	$$(call say,TIDY,$$<)
-	$$(quiet)$$(CLANG_TIDY) --quiet $$< -- $$(language) $$(flags.$1) $$(extra_flags) >$$@.log 2>&1 \
-	    || { cat $$@.log; exit 1; }
+	$$(quiet)$$(CLANG_TIDY) --quiet $$< -- $$(language) $$(flags.$1) $$(extra_flags) \
+	    $(addprefix -include-pch ,$(call for_tidy,$1)) >$$@.log 2>&1 || { cat $$@.log; exit 1; }
 	@mv $$@.log $$@
 endef
 flavour = $(eval $(call flavour_rules,$1))

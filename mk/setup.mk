@@ -6,7 +6,7 @@ export DEBIAN_MIRROR DEBIAN_KEYRING
 
 # One run of the script serves all goals, so that it asks at most once.
 package_groups = build $(if $(CROSS_COMPILE),cross) $(filter clang,$(TOOLCHAIN)) \
-    $(if $(filter test% lint% tidy format bench,$(MAKECMDGOALS)),clang extra test)
+    $(if $(filter test% lint% tidy format bench coverage,$(MAKECMDGOALS)),clang extra test)
 prerequisites := set-up
 
 .PHONY: set-up
