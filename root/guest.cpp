@@ -134,7 +134,7 @@ Result<void> Guest::create(WallClock clock) {
 }
 
 void Guest::log_start() const {
-    Text<4 * max_vcpus> cpus("{}", cpus_[0]);
+    Text<5 * max_vcpus> cpus("{}", cpus_[0]);
     for (u16 cpu : std::span(cpus_, module_.cpu_count).subspan(1))
         cpus.append(",{}", cpu);
     log("guest {}: started on CPU {} with {} MiB", module_.name, cpus, module_.memory / MiB);

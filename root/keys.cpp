@@ -67,8 +67,10 @@ Checked read_host_cpus(Module& module, string_view key, string_view value) {
         size_t end = std::min(value.find(',', start), value.size());
         u32 cpu = parse_number(value.substr(start, end - start)).value_or(max_cpus);
         if (cpu >= max_cpus || module.host_cpu_count == max_vcpus)
-            return bad_value(key, value,
-                             "is no list of CPUs; write up to 64 numbers below 256, as in \"0,1\"");
+            return bad_value(
+                key, value,
+                Text<96>("is no list of CPUs; write up to {} numbers below {}, as in \"0,1\"",
+                         max_vcpus, max_cpus));
         module.host_cpus[module.host_cpu_count++] = u16(cpu);
         start = end + 1;
     }

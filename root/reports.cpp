@@ -18,9 +18,9 @@ struct Handler {
 } handlers[max_cpus];
 
 struct Label {
-    u64 cpu : 8, mailbox : 8, life : 48;
+    u64 cpu : 12, mailbox : 8, life : 44;
 };
-static_assert(max_cpus <= 256 && mailbox_count <= 256);
+static_assert(max_cpus <= 1 << 12 && mailbox_count <= 256);
 
 ThreadSlot slot_of(u16 cpu) {
     return {first_handler_slot + cpu};

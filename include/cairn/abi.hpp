@@ -47,7 +47,7 @@ inline constexpr u64 user_limit = 0x7fff'ffff'f000;  ///< Components live below 
 inline constexpr u64 guest_limit = u64{1} << 48;     ///< Guest-physical addresses lie below this.
 inline constexpr unsigned priority_count = 64;       ///< Higher numbers run first.
 inline constexpr unsigned badge_count = 64;
-inline constexpr unsigned max_cpus = 256;
+inline constexpr unsigned max_cpus = 1024;
 inline constexpr unsigned max_depth = 16;  ///< Of delegations, nested PDs and waiting calls.
 
 /// How often a child of root and the PDs below it may interrupt other CPUs with requests: this

@@ -55,6 +55,6 @@ struct BootInfo {
     u32 apic_id[max_cpus];
     PhysicalRange dma_regions[64];  ///< What the firmware has reserved for devices (RMRR, IVMD).
 };
-static_assert(sizeof(BootInfo) == 3120);
+static_assert(sizeof(BootInfo) == 6192);
 
 }  // namespace cairn

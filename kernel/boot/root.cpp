@@ -71,7 +71,7 @@ Result<void> build_root(Bytes information, BootInfo& boot_info, Bytes file,
     Domain& root =
         *TRY(Domain::create(all, all.available() - 1, virtualization::address_formats()));
 
-    boot_info.multiboot_address = boot_info_address + page_size;
+    boot_info.multiboot_address = boot_info_address + align_up(sizeof(boot_info), page_size);
     TRY(map_image(root, file, program, image, base));
     TRY(map_pool_pages(root, boot_info_address, &boot_info, sizeof(boot_info), Rights::read));
     TRY(map_pool_pages(root, boot_info.multiboot_address, information.data(), information.size(),

@@ -19,8 +19,8 @@ void request(const CpuSet& cpus, Scope scope) {
 
 void finish() {
     if (requests) {
-        stale_cpus.for_each([](unsigned cpu) { (*Cpu::find(cpu))->post(requests); });
-        stale_cpus.for_each([](unsigned cpu) { (*Cpu::find(cpu))->await(); });
+        stale_cpus.for_each(Cpu::count(), [](unsigned cpu) { (*Cpu::find(cpu))->post(requests); });
+        stale_cpus.for_each(Cpu::count(), [](unsigned cpu) { (*Cpu::find(cpu))->await(); });
         stale_cpus = {};
         requests = 0;
     }

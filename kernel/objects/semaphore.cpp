@@ -40,7 +40,9 @@ Semaphore::~Semaphore() {
             waiter->thread_.cpu().wake(*waiter);
         }
     }
-    shootdown::request(cpus_);
+    CpuSet cpus;
+    cpus.add(cpus_);
+    shootdown::request(cpus);
     shootdown::finish();
 }
 

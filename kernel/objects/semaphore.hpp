@@ -68,9 +68,12 @@ private:
     u64 count_;
     u64 signals_ = 0;
     List<Waiter> waiters_;
-    CpuSet cpus_;  ///< Those that may know this semaphore other than through a capability.
+    /// Those that may know this semaphore other than through a capability. All bits would not fit
+    /// into a cell, and a CPU too many costs only an IPI when the semaphore is destroyed.
+    CpuBits<256> cpus_;
     Vcpu* vcpu_ = nullptr;
     interrupts::Bindings bindings_;
 };
+static_assert(sizeof(Semaphore) <= Quota::cell_size);
 
 }  // namespace cairn::kernel

@@ -26,8 +26,8 @@ string_view state_of(const Table::Row& row) {
     return state_names[size_t(row.status.state)];
 }
 
-Text<4 * max_vcpus> host_cpus(const ComponentStatus& status) {
-    Text<4 * max_vcpus> list;
+Text<5 * max_vcpus> host_cpus(const ComponentStatus& status) {
+    Text<5 * max_vcpus> list;
     for (u16 cpu : std::span(status.host_cpu, status.cpu_count))
         list.append("{}{}", list.view().empty() ? "" : ",", cpu);
     return list;

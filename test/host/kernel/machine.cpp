@@ -20,7 +20,7 @@ void panic(const char* reason) {
 }
 
 void shootdown::request(const CpuSet& cpus, Scope scope) {
-    cpus.for_each([&](unsigned cpu) {
+    cpus.for_each(max_cpus, [&](unsigned cpu) {
         current->host_flushes.insert(cpu);
         if (scope == Scope::guests)
             current->guest_flushes.insert(cpu);

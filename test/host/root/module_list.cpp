@@ -51,7 +51,7 @@ TEST_CASE("a broken line is named with its key, cause and fix, and harms no othe
         {guest + "host_cpus=0,1",
          "5|host_cpus|guest \"g\": host_cpus names 2 CPUs, but cpus is 1; "},
         {guest + "cpus=2 host_cpus=0,", "is no list of CPUs; "},
-        {guest + "host_cpus=256", "is no list of CPUs; "},
+        {guest + "host_cpus=1024", "is no list of CPUs; "},
         {guest + "priority=32", "from 1 to 31"},
         {guest + "priority=0", "5|priority|"},
         {guest + "budget=0", "5|budget|"},
