@@ -22,7 +22,7 @@ inline PhysicalRange pages_around(PhysicalRange range) {
 class FreeList {
 public:
     /// Enough for a gap beside each extent of each component, each module and the firmware's map.
-    static constexpr size_t capacity = 6144;
+    static constexpr size_t capacity = 7168;
 
     /// Adds the pages that lie wholly within `range`.
     void add(PhysicalRange range);

@@ -66,7 +66,7 @@ void cairn::component_main(Message*) {
     log_sink = [](std::string_view line) { write_directly(Uart(), line); };
     must(Semaphore::create(events.selector, machine_domain), "create a semaphore");
     must(Semaphore::create(timer.selector, machine_domain), "create a semaphore");
-    memory.discover(list.emplace());
+    list.emplace(memory.discover());
     must(catch_own_exceptions(), "create root's exception portals");
     auto own_time = must(take_own_shares(), "create root's SCs");
     Process::audits = list->modules()[0].audits;

@@ -59,20 +59,29 @@ bool is_ram(PhysicalRange range) {
     return found;
 }
 
-void Memory::discover(ModuleList& list) {
+ModuleList Memory::discover() {
     map_ram();
 
     size_t count = 0;
-    for_each_module([&](PhysicalRange range, std::string_view line) {
-        if (!is_mapped(range))
-            range = {};
+    for_each_module([&](PhysicalRange range, std::string_view) {
         if (count < max_modules)
-            modules_[count++] = range;
-        list.add(range.size, line);
+            modules_[count++] = is_mapped(range) ? range : PhysicalRange{};
+    });
+    set_modules_aside();
+
+    PhysicalRange room = must(take(count * sizeof(Module)), "list the modules");
+    ModuleList list({&view_as<Module>(room), count});
+    for_each_module([&](PhysicalRange, std::string_view line) {
+        size_t index = list.modules().size();
+        list.add(index < count ? modules_[index].size : 0, line);
     });
     list.finish();
     share_equal_images(list);
+    set_modules_aside();  // One may share a page with a spare copy.
+    return list;
+}
 
+void Memory::set_modules_aside() {
     // Firmware is known to write to the first MiB, whatever its map says.
     free_.remove({0, 1 * MiB});
     for (PhysicalRange range : modules_)
@@ -107,7 +116,7 @@ void Memory::share_equal_images(const ModuleList& list) {
         for (size_t earlier = 0; earlier < index && modules[index].role == Role::guest; ++earlier) {
             if (modules[earlier].role == Role::guest &&
                 std::ranges::equal(view(modules_[earlier]), view(modules_[index]))) {
-                modules_[index] = modules_[earlier];
+                free_.add(pages_around(std::exchange(modules_[index], modules_[earlier])));
                 break;
             }
         }

@@ -26,8 +26,8 @@ bool is_ram(PhysicalRange range);
 /// Only root's first thread uses this.
 class Memory {
 public:
-    /// Maps all RAM into root, and fills `list` with the modules.
-    void discover(ModuleList& list);
+    /// Maps all RAM into root, and reads the modules' lines.
+    ModuleList discover();
 
     /// Where a module lies. Guests with equal VMM images get the same range.
     PhysicalRange module(size_t index) const { return modules_[index]; }
@@ -48,6 +48,7 @@ public:
 
 private:
     void map_ram();
+    void set_modules_aside();
     void share_equal_images(const ModuleList& list);
     bool is_mapped(PhysicalRange range) const;
 

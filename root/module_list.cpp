@@ -4,6 +4,8 @@
 #include "root/network_plan.hpp"
 #include "root/trust_plan.hpp"
 
+#include <memory>
+
 namespace cairn::root {
 namespace {
 
@@ -144,48 +146,51 @@ void record(Module& module, const Checked& outcome) {
 }  // namespace
 
 void ModuleList::add(u64 size, string_view line) {
-    if (count_ == max_modules) {
-        overflow_ =
-            problem("", "this module and all after it are too many; use at most {}", max_modules);
+    if (modules_.size() == max_modules) {
+        overflow_ = problem("",
+                            "this module and all after it are too many; use at most {}, by "
+                            "letting guests share files or trust fewer programs",
+                            max_modules);
         return;
     }
-    Module& module = modules_[count_++];
+    modules_ = room_.first(modules_.size() + 1);
+    Module& module = *std::construct_at(&modules_.back());
     module.size = size;
-    module.role = count_ == 1 ? Role::root : Role::none;
+    module.role = modules_.size() == 1 ? Role::root : Role::none;
     record(module, LineReader(module, line).read());
 }
 
 void ModuleList::finish() {
-    for (size_t index = 1; index < count_; ++index)
+    for (size_t index = 1; index < modules_.size(); ++index)
         record(modules_[index], check_unique(index));
-    for (Module& module : std::span(modules_, count_)) {
+    for (Module& module : modules_) {
         if (module.is_vm())
             record(module, find_files(module));
     }
-    for (size_t index = 1; index < count_; ++index)
+    for (size_t index = 1; index < modules_.size(); ++index)
         record(modules_[index], check_functions(modules(), index));
-    for (size_t index = 1; index < count_; ++index)
+    for (size_t index = 1; index < modules_.size(); ++index)
         record(modules_[index], check_disks(index));
     for (auto [role, plan] : {std::pair(Role::network, &plan_network),
                               {Role::trusted, &plan_program},
                               {Role::guest, &plan_trust},
                               {Role::guest, &plan_nics},
                               {Role::network, &plan_addresses}}) {
-        for (size_t index = 1; index < count_; ++index) {
+        for (size_t index = 1; index < modules_.size(); ++index) {
             if (modules_[index].role == role && !modules_[index].problem)
-                record(modules_[index], plan({modules_, count_}, index));
+                record(modules_[index], plan(modules_, index));
         }
     }
     unknown_attach_ = check_attach();
     missing_serial_ = check_present(Role::serial, "serial");
     missing_console_ = check_present(Role::console, "console");
-    if (count_ != 0 && std::ranges::count(modules(), Role::guest, &Module::role) == 0)
+    if (!modules_.empty() && std::ranges::count(modules(), Role::guest, &Module::role) == 0)
         record(modules_[0], problem("", "there is no guest; add a line like "
                                         "\"module2 /cairn/vmm guest name=NAME kernel=FILE\""));
 }
 
 size_t ModuleList::find(Role role) const {
-    for (size_t index = 1; index < count_; ++index) {
+    for (size_t index = 1; index < modules_.size(); ++index) {
         if (modules_[index].role == role && !modules_[index].problem)
             return index;
     }
@@ -265,7 +270,7 @@ Checked ModuleList::check_disks(size_t index) const {
 }
 
 std::optional<Problem> ModuleList::check_attach() const {
-    string_view name = modules_[find(Role::console)].name;
+    string_view name = room_[find(Role::console)].name;
     auto has_name = [&](const Module& module) {
         return module.role == Role::guest && module.name.view() == name;
     };
@@ -276,7 +281,7 @@ std::optional<Problem> ModuleList::check_attach() const {
 
 Result<size_t, Problem> ModuleList::find_file(string_view key, string_view name) const {
     size_t refused = 0;
-    for (size_t index = 1; index < count_; ++index) {
+    for (size_t index = 1; index < modules_.size(); ++index) {
         if (modules_[index].role != Role::file || modules_[index].name.view() != name)
             continue;
         if (!modules_[index].problem)

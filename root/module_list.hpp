@@ -5,17 +5,20 @@
 
 namespace cairn::root {
 
-inline constexpr size_t max_modules = 256;
+inline constexpr size_t max_modules = 1024;
 
 class ModuleList {
 public:
+    /// `room` holds one for each module, or `max_modules`, and at least root's.
+    explicit ModuleList(std::span<Module> room) : room_(room) {}
+
     /// Adds the next module, starting with root. `line` must outlive the list.
     void add(u64 size, std::string_view line);
 
     /// Checks the lines against each other, after the last `add`.
     void finish();
 
-    std::span<const Module> modules() const { return {modules_, count_}; }
+    std::span<const Module> modules() const { return modules_; }
 
     /// The number of the first usable module with this role, or 0.
     size_t find(Role role) const;
@@ -26,7 +29,7 @@ public:
             if (problem)
                 visit(size_t{0}, *problem);
         }
-        for (size_t index = 0; index < count_; ++index) {
+        for (size_t index = 0; index < modules_.size(); ++index) {
             if (modules_[index].problem)
                 visit(index, *modules_[index].problem);
         }
@@ -44,8 +47,7 @@ private:
     Result<size_t, Problem> find_file(std::string_view key, std::string_view name) const;
     std::optional<Problem> check_present(Role role, std::string_view name) const;
 
-    Module modules_[max_modules];
-    size_t count_ = 0;
+    std::span<Module> room_, modules_;
     std::optional<Problem> missing_serial_, missing_console_, overflow_;
     std::optional<Problem> unknown_attach_;  ///< Kept apart, because the console can still run.
 };

@@ -7,7 +7,8 @@
 #include <string>
 
 int main() {
-    static cairn::root::ModuleList list;
+    static cairn::root::Module room[cairn::root::max_modules];
+    cairn::root::ModuleList list(room);
     std::deque<std::string> lines;
     while (std::getline(std::cin, lines.emplace_back())) {
         const std::string& line = lines.back();

@@ -15,11 +15,12 @@ inline std::vector<Policy> policies_of(std::initializer_list<string> programs) {
     std::vector<Policy> policies;
     for (const string& keys : programs) {
         string line = "trusted guest=g program=/" + std::to_string(policies.size()) + " " + keys;
-        auto list = std::make_unique<root::ModuleList>();
-        list->add(1, "");
-        list->add(1, line);
-        REQUIRE(!list->modules()[1].problem);
-        root::write_policy(list->modules()[1], policies.emplace_back());
+        root::Module room[2];
+        root::ModuleList list(room);
+        list.add(1, "");
+        list.add(1, line);
+        REQUIRE(!room[1].problem);
+        root::write_policy(room[1], policies.emplace_back());
     }
     return policies;
 }

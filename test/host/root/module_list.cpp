@@ -240,11 +240,11 @@ TEST_CASE("attaching a guest that does not exist leaves the console usable") {
 
 TEST_CASE("guests and modules beyond the limits are refused") {
     Lines lines;
-    for (int number = 0; number < 300; ++number)
+    for (int number = 0; number < 1020; ++number)
         lines.push_back("guest kernel=k name=g" + std::to_string(number));
     System system(lines);
     CHECK(system.problems.starts_with("68||guest \"g63\": there are too many guests"));
-    CHECK(system.problems.contains("\n256||this module and all after it"));
+    CHECK(system.problems.contains("\n1024||this module and all after it"));
 }
 
 TEST_CASE("an encoded command line arrives byte for byte") {

@@ -4,7 +4,6 @@
 #include "root/module_list.hpp"
 
 #include <doctest/doctest.h>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -19,6 +18,8 @@ struct System {
                                                       "guest name=good kernel=k"})
         : lines(std::move(start)) {
         lines.insert(lines.end(), more.begin(), more.end());
+        room.resize(std::min(lines.size(), max_modules));
+        list.emplace(room);
         for (const std::string& line : lines)
             list->add(line.ends_with("name=empty") ? 0 : 256, line);
         list->finish();
@@ -30,6 +31,7 @@ struct System {
     const Module& last() const { return list->modules().back(); }
 
     Lines lines;
-    std::unique_ptr<ModuleList> list = std::make_unique<ModuleList>();
+    std::vector<Module> room;
+    std::optional<ModuleList> list;
     std::string problems;
 };

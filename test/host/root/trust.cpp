@@ -159,12 +159,13 @@ TEST_CASE("a guest with trusted programs has a NAT network, and no other way out
 
 TEST_CASE("a list is a bounded number of whole entries") {
     auto is_taken = [](u64 size) {
-        auto list = std::make_unique<ModuleList>();
+        Module room[5];
+        ModuleList list(room);
         for (const char* line : {"", "file name=k", "network name=n", "guest name=v kernel=k"})
-            list->add(1, line);
-        list->add(size, "trusted guest=v program=/p");
-        list->finish();
-        return !list->modules()[3].problem;
+            list.add(1, line);
+        list.add(size, "trusted guest=v program=/p");
+        list.finish();
+        return !list.modules()[3].problem;
     };
     CHECK((is_taken(256) && is_taken(MiB)));
     CHECK((!is_taken(0) && !is_taken(257) && !is_taken(MiB + 256)));
