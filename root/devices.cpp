@@ -6,11 +6,20 @@ namespace {
 constexpr u64 fault_interval_ms = 5000, storm_pause_ms = 100;
 constexpr unsigned faults_per_interval = 10, faults_per_round = 64;
 
-std::span<pci::Entry> take_room(Memory& memory, pci::ConfigSpace& space) {
-    size_t count = 0;
-    pci::for_each_function(space, [&](const pci::Function&) { ++count; });
-    PhysicalRange pages = must(memory.take((count + 1) * sizeof(pci::Entry)), "list the devices");
-    return {&view_as<pci::Entry>(pages), count};
+/// Scans the buses once, since each probe of an empty slot is slow, and grows the list as it goes.
+std::span<pci::Entry> list_functions(Memory& memory, pci::ConfigSpace& space) {
+    PhysicalRange room{};
+    std::span<pci::Entry> entries;
+    pci::for_each_function(space, [&](const pci::Function& function) {
+        if (entries.size_bytes() + sizeof(pci::Entry) > room.size) {
+            PhysicalRange larger = must(memory.take(2 * room.size + 1), "list the devices");
+            std::ranges::copy(Memory::view(room), Memory::view(larger).begin());
+            memory.give_back(std::exchange(room, larger));
+        }
+        entries = {&view_as<pci::Entry>(room), entries.size() + 1};
+        entries.back() = {function};
+    });
+    return entries;
 }
 
 std::optional<DeviceSource> source_of(Device device) {
@@ -33,7 +42,7 @@ std::string_view describe_request(DeviceFault::Kind kind) {
 Devices::Devices(Memory& memory)
     : inventory_(access_,
                  {has_iommu(), boot_info().remaps_interrupts != 0, access_.has_ecam(), source_of},
-                 take_room(memory, access_)) {
+                 list_functions(memory, access_)) {
     if (has_iommu())
         must(events.bind_interrupt(machine_domain, fault_interrupt, 0, {}), "hear of DMA faults");
 }

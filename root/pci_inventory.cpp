@@ -77,14 +77,8 @@ std::string_view way_out(Obstacle obstacle) {
 
 // Looking at the machine.
 
-Inventory::Inventory(ConfigSpace& space, const Machine& machine, std::span<Entry> room)
-    : space_(space), machine_(machine) {
-    for_each_function(space, [&](const Function& function) {
-        if (entries_.size() == room.size())
-            return;
-        entries_ = room.first(entries_.size() + 1);
-        std::construct_at(&entries_.back(), Entry{function});
-    });
+Inventory::Inventory(ConfigSpace& space, const Machine& machine, std::span<Entry> entries)
+    : space_(space), machine_(machine), entries_(entries) {
     for (Entry& entry : entries_)
         survey(entry);
     form_groups();
@@ -136,25 +130,22 @@ std::optional<Neighbourhood> Inventory::leak_at(const Entry& entry) const {
     return isolates ? std::nullopt : std::optional(around);
 }
 
+/// A new member joins the end of its group's chain, and in its turn brings in those tied to it.
 void Inventory::form_groups() const {
+    auto is_left = [](const Entry& entry) { return !entry.group && entry.header_type == 0; };
     u16 count = 0;
-    auto spread = [&] {
-        bool has_grown = false;
-        for (const Entry& member : entries_) {
-            for (Entry& other : member.group == count ? entries_ : std::span<Entry>()) {
-                if (!other.group && other.header_type == 0 && !tie(member, other).empty()) {
+    for (Entry& first : entries_) {
+        if (!is_left(first))
+            continue;
+        first.group = ++count;
+        Entry* last = &first;
+        for (const Entry* member = &first; member; member = member->next_in_group) {
+            for (Entry& other : entries_) {
+                if (is_left(other) && !tie(*member, other).empty()) {
                     other.group = count;
-                    has_grown = true;
+                    std::exchange(last, &other)->next_in_group = &other;
                 }
             }
-        }
-        return has_grown;
-    };
-    for (Entry& entry : entries_) {
-        if (entry.group || entry.header_type != 0)
-            continue;
-        entry.group = ++count;
-        while (spread()) {
         }
     }
 }

@@ -34,6 +34,7 @@ struct Entry : Function {
     std::optional<Neighbourhood> peers;  ///< It may reach these and all below them, unchecked.
     std::array<u64, bar_count> bar_bases{};
     u16 group = 0;  ///< From 1. A bridge is in none.
+    const Entry* next_in_group = nullptr;
     bool has_messages = false, is_claimed = false;
     const Owner* owner = nullptr;
 };
@@ -57,8 +58,9 @@ public:
         std::optional<DeviceSource> (*source_of)(Device device);
     };
 
-    /// Fills `room`, which must hold all functions. With an IOMMU, turns on ACS wherever there is.
-    Inventory(ConfigSpace& space, const Machine& machine, std::span<Entry> room);
+    /// `entries` has all functions, in the order of `for_each_function`, and this fills in the
+    /// rest. With an IOMMU, it turns on ACS wherever there is.
+    Inventory(ConfigSpace& space, const Machine& machine, std::span<Entry> entries);
 
     std::span<Entry> all() const { return entries_; }
 
@@ -89,7 +91,7 @@ private:
 
     ConfigSpace& space_;
     const Machine machine_;
-    std::span<Entry> entries_;
+    const std::span<Entry> entries_;
 };
 
 }  // namespace cairn::root::pci

@@ -20,9 +20,13 @@ std::map<Device, std::optional<DeviceSource>> sources;
 struct Machine : Model {
     Machine() { sources.clear(); }
 
-    Inventory& survey() { return inventory.emplace(*this, facts, room); }
+    Inventory& survey() {
+        entries.clear();
+        for_each_function(*this, [&](const auto& function) { entries.push_back({function}); });
+        return inventory.emplace(*this, facts, entries);
+    }
 
-    Entry& entry(Device device) { return *std::ranges::find(room, device, &Entry::device); }
+    Entry& entry(Device device) { return *std::ranges::find(entries, device, &Entry::device); }
 
     /// Those with several members.
     std::string groups() {
@@ -47,7 +51,7 @@ struct Machine : Model {
                                  return sources.contains(device) ? sources[device]
                                                                  : DeviceSource{device, 0};
                              }};
-    std::vector<Entry> room{32};
+    std::vector<Entry> entries;
     std::optional<Inventory> inventory;
 };
 
