@@ -5,9 +5,6 @@
 namespace cairn::root {
 namespace {
 
-// The driver's memory space.
-constexpr u64 dma_address = 0x5000'0000, bar_area = u64{1} << 40;
-
 constexpr u64 driver_quota_pages = 64;
 constexpr unsigned max_failed_starts = 4;
 
@@ -27,70 +24,35 @@ Driver::Driver(Memory& memory, Terminal& terminal, Devices& devices, pci::Entry&
       service_(memory, terminal, settings_for(module, module_number, name)),
       holding_(memory, devices,
                {module.is_driver_vm() ? pci::Owner::Kind::driver_vm : pci::Owner::Kind::driver,
-                service_.name(), service_.client()}) {
+                service_.name(), service_.client()}),
+      kind_(module.is_driver_vm()
+                ? static_cast<DriverKind&>(vm_.emplace(memory, holding_, service_, module))
+                : native_.emplace(memory, holding_, service_, module)) {
     holding_.take(function);
-    if (module.is_driver_vm())
-        vm_.emplace(memory, holding_, service_, module);
 }
 
 // Setting up.
 
 void Driver::open(bool allows_no_iommu, u64 table_pages, size_t service_count) {
-    allows_no_iommu_ = allows_no_iommu;
     stopped_at_ = now_ms();
-    auto outcome = claim(table_pages, service_count);
+    auto outcome = claim(allows_no_iommu, table_pages, service_count);
     is_open_ = outcome.has_value();
     if (!is_open_)
         service_.refuse(outcome.error());
 }
 
-Result<void, Refusal> Driver::claim(u64 table_pages, size_t service_count) {
+Result<void, Refusal> Driver::claim(bool allows_no_iommu, u64 table_pages, size_t service_count) {
     auto control = memory_.take(sizeof(DriverControl));
     if (!control)
         return Refusal("{}", explain(control.error()));
     service_.open(*control, service_count);
     lease_.bind(service_.control<DriverControl>().link, service_.boot_seconds());
-    if (vm_)
-        return vm_->open(table_pages);
-
-    TRY(holding_.claim(allows_no_iommu_));
-    if (auto created = create_native_parts(table_pages); !created)
-        return Refusal("device {}: {}", pci_name(device_), explain(created.error()));
-    if (function().control.message_count())
-        message_ =
-            TRY(holding_.route(function(), service_.process(), service_.wakeup(), interrupt_badge));
-    return {};
-}
-
-Result<void> Driver::create_native_parts(u64 table_pages) {
-    dma_ = TRY(memory_.take(DriverStart::dma_size));
-    TRY(holding_.confine(table_pages));
-    TRY(allow(dma_));
-    if (auto address = function().control.table_address()) {
-        table_ =
-            reinterpret_cast<volatile u32*>(map_registers({*address, sizeof(pci::msix::Entry)}));
-        if (!table_)
-            return Error::no_memory;
-    }
-    return {};
+    return kind_.open(allows_no_iommu, table_pages);
 }
 
 Result<void> Driver::serve(const DriverClient& client) {
     client_ = client;
-    if (vm_)
-        return {};
-    return allow(module_.serves == Protocol::net ? client.channel : client.windows);
-}
-
-Result<void> Driver::allow(PhysicalRange pages) const {
-    return allow({Space::physical, pages.base / page_size, pages.size / page_size}, pages);
-}
-
-Result<void> Driver::allow(Range source, PhysicalRange pages) const {
-    if (vm_)
-        return Error::unsupported;
-    service_.process().audit("dma", pages.base, pages.size, read_write);
-    return holding_.allow(source, pages.base);
+    return kind_.serve(client);
 }
 
 // Running.
@@ -112,10 +74,8 @@ u64 Driver::supervise() {
         return due;
     if (holding_.is_ready() && holding_.was_reset())
         lease_.clear();
-    if (service_.is_due() && !client_ && module_.serves == Protocol::net)
-        service_.refuse("no network can use it; root's earlier lines say why");
-    if (service_.is_due() && !client_ && vm_)
-        service_.refuse("blksvc cannot use it; root's earlier lines say why");
+    if (service_.is_due() && !client_ && kind_.needs_client())
+        service_.refuse("no service can use it; root's earlier lines say why");
     if (service_.is_due() && service_.process().zero_ram(true))
         start();
 
@@ -134,8 +94,7 @@ void Driver::note_end(bool has_crashed) {
 
 void Driver::stop_function() {
     stopped_at_ = now_ms();
-    if (vm_)
-        vm_->disconnect();
+    kind_.disconnect();
     holding_.stop();
 }
 
@@ -160,30 +119,7 @@ Result<void> Driver::furnish(Process& process, ServiceStart common) {
                           module_.serves == Protocol::net ? net_badge : block_badge));
     }
     lease_.renew();
-    return vm_ ? vm_->furnish(common, device_, *client_) : furnish_native(process, common);
-}
-
-Result<void> Driver::furnish_native(Process& process, ServiceStart common) {
-    DriverStart& start = *TRY(process.map_start_info<DriverStart>());
-    start = {.service = common,
-             .device = device(),
-             .vendor_id = function().entry.vendor_id,
-             .device_id = function().entry.device_id,
-             .vectors = message_.has_value(),
-             .was_reset = holding_.was_reset(),
-             .allows_no_iommu = allows_no_iommu_,
-             .dma = {{dma_address, dma_.size}, dma_.base}};
-    TRY(process.map_shared(dma_address, dma_, read_write));
-    TRY(map_bars(process, function().bars, bar_area, start.bars));
-    if (module_.serves == Protocol::net)
-        start.channel_device_address = client_->channel.base;
-
-    function().control.start(message_, table_);
-    for (size_t offset = 0; offset < sizeof(start.configuration); offset += sizeof(u32))
-        std::ranges::copy(
-            std::bit_cast<std::array<u8, 4>>(holding_.space().read32(device(), u16(offset))),
-            start.configuration + offset);
-    return {};
+    return kind_.furnish(common, client_);
 }
 
 // Shutting down.

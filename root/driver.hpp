@@ -2,6 +2,7 @@
 #pragma once
 
 #include "root/driver_vm.hpp"
+#include "root/native_driver.hpp"
 
 namespace cairn::root {
 
@@ -23,7 +24,9 @@ public:
 
     /// Lets the function reach pages at their physical addresses, until the `source` is revoked.
     /// That of a driver VM never may.
-    Result<void> allow(Range source, PhysicalRange pages) const;
+    Result<void> allow(Range source, PhysicalRange pages) const {
+        return kind_.allow(source, pages);
+    }
 
     /// The machine is going down. Call the second until it says that `shut_down` may follow.
     void ask_to_finish();
@@ -40,27 +43,22 @@ public:
     Lease& lease() { return lease_; }
 
 private:
-    Result<void, Refusal> claim(u64 table_pages, size_t service_count);
-    Result<void> create_native_parts(u64 table_pages);
-    Result<void> allow(PhysicalRange pages) const;
-    Holding::Function& function() const { return holding_.functions().front(); }
+    Result<void, Refusal> claim(bool allows_no_iommu, u64 table_pages, size_t service_count);
     void note_end(bool has_crashed);
     void stop_function();
     void start();
     Result<void> furnish(Process& process, ServiceStart common);
-    Result<void> furnish_native(Process& process, ServiceStart common);
 
     Memory& memory_;
     const Device device_;
     const Module& module_;
     Service service_;
     Holding holding_;
+    std::optional<NativeDriver> native_;
     std::optional<DriverVm> vm_;
+    DriverKind& kind_;  ///< The one of those two that there is.
 
-    bool allows_no_iommu_ = false, is_open_ = false, is_stopping_ = false;
-    std::optional<Holding::Message> message_;
-    volatile u32* table_ = nullptr;
-    PhysicalRange dma_{};
+    bool is_open_ = false, is_stopping_ = false;
     u64 stopped_at_ = 0;
     unsigned failed_starts_ = 0;  ///< Lives in a row that crashed before they served.
 

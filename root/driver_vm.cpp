@@ -14,7 +14,7 @@ static_assert(link_address + sizeof(net::Channel) <= windows_address);
 
 }  // namespace
 
-Result<void, Refusal> DriverVm::open(u64 table_pages) {
+Result<void, Refusal> DriverVm::open(bool, u64 table_pages) {
     Process& vmm = service_.process();
     if (std::string_view problem = virtualization_problem(); !problem.empty())
         return Refusal("{}", problem);
@@ -28,19 +28,20 @@ Result<void, Refusal> DriverVm::open(u64 table_pages) {
     return {};
 }
 
-Result<void> DriverVm::furnish(ServiceStart common, Device device, const DriverClient& client) {
+Result<void> DriverVm::furnish(ServiceStart common, const std::optional<DriverClient>& client) {
     Process& vmm = service_.process();
+    Device device = function().entry.device;
     GuestStart& start = *TRY(furnish_vmm(memory_, vmm, module_, WallClock{})).start;
     start.backend = {.start = {start_address, page_size},
                      .control = {Service::vm_control_address, page_size},
-                     .channel = {link_address, client.channel.size},
-                     .windows = {windows_address, client.windows.size},
+                     .channel = {link_address, client->channel.size},
+                     .windows = {windows_address, client->windows.size},
                      .storage = {storage_address, GuestBackend::storage_size}};
 
     auto shown = TRY(vmm.map_private(start_address, sizeof(backend::Start), Rights::read));
     *reinterpret_cast<backend::Start*>(shown.data()) = {
-        common, device, {{backend::windows_address, client.windows.size}, client.windows.base}};
-    TRY(vmm.map_shared(windows_address, client.windows, read_write));
+        common, device, {{backend::windows_address, client->windows.size}, client->windows.base}};
+    TRY(vmm.map_shared(windows_address, client->windows, read_write));
     TRY(vmm.map_private(storage_address, GuestBackend::storage_size, read_write));
     return assignment_.connect(vmm, start);
 }

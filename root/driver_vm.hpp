@@ -2,40 +2,25 @@
 #pragma once
 
 #include "root/assignment.hpp"
-#include "root/service.hpp"
+#include "root/driver_kind.hpp"
 
 namespace cairn::root {
 
-/// A driver's one client.
-struct DriverClient {
-    PhysicalRange channel;
-    PhysicalRange windows;  ///< Where a disk's data lies. A NIC's is in the channel.
-    Semaphore wakeup;
-};
-
 /// Its function reaches its RAM alone, and its guest reaches what a native driver's function would.
 /// The RAM stays through all lives, so no guest can take what a restart needs.
-class DriverVm {
+class DriverVm final : public DriverKind {
 public:
-    /// All of these must outlive it.
-    DriverVm(Memory& memory, Holding& holding, Service& service, const Module& module)
-        : memory_(memory), module_(module), service_(service),
-          assignment_(memory, holding, service.process().handler_cpus()) {}
+    using DriverKind::DriverKind;
 
-    /// Claims the function and the RAM. `table_pages` is for mapping the client's memory.
-    Result<void, Refusal> open(u64 table_pages);
-
-    /// For each life, once the function is ready and the RAM zeroed.
-    Result<void> furnish(ServiceStart common, Device device, const DriverClient& client);
-
-    /// After each life, and after `furnish` has failed. Stops the function.
-    void disconnect() { assignment_.disconnect(); }
+    Result<void, Refusal> open(bool allows_no_iommu, u64 table_pages) override;
+    Result<void> serve(const DriverClient&) override { return {}; }
+    Result<void> allow(Range, PhysicalRange) const override { return Error::unsupported; }
+    bool needs_client() const override { return true; }
+    Result<void> furnish(ServiceStart common, const std::optional<DriverClient>& client) override;
+    void disconnect() override { assignment_.disconnect(); }
 
 private:
-    Memory& memory_;
-    const Module& module_;
-    Service& service_;
-    Assignment assignment_;
+    Assignment assignment_{memory_, holding_, service_.process().handler_cpus()};
 };
 
 }  // namespace cairn::root
