@@ -241,30 +241,30 @@ TEST_CASE_FIXTURE(Running, "the device gets root's messages, whatever the guest 
 TEST_CASE_FIXTURE(Running, "each badge is one message, which goes where the guest has aimed it") {
     write(table + 32, 0xfee0'1000);
     signal(first_message << 1 | first_message << 2);
-    CHECK(take_interrupt(1) == 0x42);
-    CHECK(take_interrupt(0) == 0x41);
+    CHECK(take_interrupt(chipset, 1) == 0x42);
+    CHECK(take_interrupt(chipset, 0) == 0x41);
     signal(~(7 * first_message));
-    CHECK(take_interrupt(0) == 0);
-    CHECK(take_interrupt(1) == 0);
+    CHECK(take_interrupt(chipset, 0) == 0);
+    CHECK(take_interrupt(chipset, 1) == 0);
 }
 
 TEST_CASE_FIXTURE(Running, "a mask reaches the device, and holds a message that was on its way") {
     write(table + 12, 1);
     CHECK(real(3, Real::table + 12) == 1);
     signal(first_message);
-    CHECK(take_interrupt() == 0);
+    CHECK(take_interrupt(chipset) == 0);
     write(table + 12, 0);
     CHECK(real(3, Real::table + 12) == 0);
-    CHECK(take_interrupt() == 0x40);
+    CHECK(take_interrupt(chipset) == 0x40);
 
     set(Real::msix + 2, 0xc000, 2);
     CHECK(writes.back().value == 0xc000);
     signal(first_message);
     signal(first_message);
-    CHECK(take_interrupt() == 0);
+    CHECK(take_interrupt(chipset) == 0);
     set(Real::msix + 2, 0x8000, 2);
-    CHECK(take_interrupt() == 0x40);
-    CHECK(take_interrupt() == 0);
+    CHECK(take_interrupt(chipset) == 0x40);
+    CHECK(take_interrupt(chipset) == 0);
 }
 
 TEST_CASE("MSI works in each of its four layouts") {
@@ -279,7 +279,7 @@ TEST_CASE("MSI works in each of its four layouts") {
         rig.set(Real::msi + 2, 0x31, 2);
         CHECK(rig.get(Real::msi + 2, 2) == (flags | 1));
         rig.signal(first_message);
-        CHECK(rig.take_interrupt(1) == 0x55);
+        CHECK(take_interrupt(rig.chipset, 1) == 0x55);
         if (!(flags & 0x100))
             continue;
 
@@ -288,9 +288,9 @@ TEST_CASE("MSI works in each of its four layouts") {
         rig.signal(first_message);
         rig.devices[0].put(data + 8, 1);
         CHECK(rig.get(data + 8) == 1);
-        CHECK(rig.take_interrupt(1) == 0);
+        CHECK(take_interrupt(rig.chipset, 1) == 0);
         rig.set(data + 4, 0);
-        CHECK(rig.take_interrupt(1) == 0x55);
+        CHECK(take_interrupt(rig.chipset, 1) == 0x55);
     }
 }
 

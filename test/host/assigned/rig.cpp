@@ -117,14 +117,6 @@ void Rig::signal(u64 badges) {
         function->answer_signals(badges);
 }
 
-u8 Rig::take_interrupt(unsigned cpu) {
-    if (!chipset.interrupt_pending(cpu))
-        return 0;
-    u8 vector = chipset.acknowledge_interrupt(cpu);
-    chipset.end_interrupt(cpu);
-    return vector;
-}
-
 }  // namespace cairn::vmm::test
 
 namespace cairn::vmm::host {

@@ -2,9 +2,9 @@
 // out the specifications' numbers, so that a wrong constant in the VMM shows.
 #pragma once
 
+#include "test/host/devices/cpu.hpp"
 #include "test/host/trust/mappings.hpp"
 #include "vmm/assigned/function.hpp"
-#include "vmm/devices/chipset.hpp"
 #include <cstring>
 #include <memory>
 #include <string>
@@ -59,9 +59,6 @@ struct Rig {
     const u32* mapped(u64 address) const;
 
     void signal(u64 badges);
-
-    /// The vector that a CPU takes and ends now, or 0.
-    u8 take_interrupt(unsigned cpu = 0);
 
     std::vector<RealFunction> devices;
     std::vector<ConfigurationAccess> writes;  ///< Those that root has heard of.

@@ -31,7 +31,7 @@ struct Sata : DiskRig, AhciDriver {
         commands.clear();
         send(0, ata, data);
         run();
-        CHECK(take_interrupt() == vector);
+        CHECK(take_interrupt(chipset) == vector);
         CHECK((read(ci) | read(sact)) == (read(tfd) & 1));
         return read(tfd);
     }
@@ -254,9 +254,9 @@ TEST_CASE("queued commands run together, end in any order and outlive blksvc") {
     sata.deliver();
     CHECK(sata.read(sact) == ~0x20U);
     CHECK(sata.peek<u64>(Sata::frames + 0x58) == 0x20'0050'40a1);
-    CHECK(sata.take_interrupt() == Sata::vector);
+    CHECK(take_interrupt(sata.chipset) == Sata::vector);
     sata.run();
-    CHECK(sata.take_interrupt() == 0);
+    CHECK(take_interrupt(sata.chipset) == 0);
     CHECK(sata.read(sact) == 0);
     CHECK(sata.read(port_is) == device_bits);
     for (u64 tag = 0; tag < 32; ++tag)
@@ -316,7 +316,7 @@ TEST_CASE("nothing touches RAM once the port has stopped, and no write overtakes
             sata.write(way.offset, way.value);
             sata.write(sctl, 0);
             CHECK(bool(sata.read(way.shown_in) & way.still_running) == sata.setup.is_direct);
-            sata.take_interrupt();
+            take_interrupt(sata.chipset);
             if (server_dies)
                 sata.start_server();
             if (sata.setup.is_direct)
@@ -378,7 +378,7 @@ TEST_CASE_FIXTURE(Sata, "an event interrupts until it is cleared, by message or 
     CHECK(perform({flush}) == ok);
     CHECK(read(is) == 1);
     write(is, 1);
-    CHECK(take_interrupt() == vector);
+    CHECK(take_interrupt(chipset) == vector);
     configure(read_configuration(ahci_slot, 0x34, 1), 0);
     for (u32 gate : {ie, ghc}) {
         CHECK(pin());
@@ -389,7 +389,7 @@ TEST_CASE_FIXTURE(Sata, "an event interrupts until it is cleared, by message or 
     write(port_is, d2h);
     CHECK(!pin());
     CHECK(read(is) == 0);
-    CHECK(take_interrupt() == 0);
+    CHECK(take_interrupt(chipset) == 0);
 }
 
 TEST_CASE_FIXTURE(Sata, "without bus mastering, or while quiesced, no command begins") {

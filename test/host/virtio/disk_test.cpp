@@ -165,7 +165,7 @@ TEST_CASE("a full queue takes one signal and one interrupt, in any order of answ
     while (!bench.held.empty()) {
         bench.answer(37 % bench.held.size());
         bench.deliver();
-        CHECK((bench.take_interrupt() != 0) == (bench.held.size() == 127));
+        CHECK((take_interrupt(bench.chipset) != 0) == (bench.held.size() == 127));
     }
     for (unsigned count = 0; count < 128; ++count) {
         u64 number = bench.driver.take_used().value().head;
@@ -337,7 +337,7 @@ TEST_CASE("a reset lasts while requests are under way, and nothing lands afterwa
         CHECK(bench.fetch() == 0);
         CHECK(bench.outcome() == unanswered);
         CHECK(!bench.driver.take_used());
-        CHECK(bench.take_interrupt() == 0);
+        CHECK(take_interrupt(bench.chipset) == 0);
         CHECK((bench.setup.is_direct || bench.peek<u64>(high) == 0));
         bench.driver.start();
     }

@@ -159,11 +159,11 @@ TEST_CASE_FIXTURE(Bench, "the link is netsvc's, and each change interrupts") {
         wire.service.speed = speed;
         nic.answer_signal();
         CHECK(link() == (speed != 0));
-        CHECK(take_interrupt() == Driver::configuration_vector);
+        CHECK(take_interrupt(chipset) == Driver::configuration_vector);
         CHECK(receiving.read(common::generation, 1) != generation);
     }
     nic.answer_signal();
-    CHECK(take_interrupt() == 0);
+    CHECK(take_interrupt(chipset) == 0);
     start();
     CHECK(link() == 1);
 }
@@ -295,11 +295,11 @@ TEST_CASE_FIXTURE(Bench, "frames wait for buffers, and only then is the device n
     arrive({.size = 60}, 2);
     give(1000, 2);
     CHECK(!receiving.take_used());
-    CHECK(take_interrupt() == 0);
+    CHECK(take_interrupt(chipset) == 0);
     CHECK(to_guest.room() == net::slot_count - 3);
 
     give(1000, 2);
-    CHECK(take_interrupt() == Driver::queue_vector);
+    CHECK(take_interrupt(chipset) == Driver::queue_vector);
     CHECK((collect() == pattern(4000, 1) && last.buffers == 5));
     CHECK(collect() == pattern(60, 2));
     CHECK(to_guest.room() == net::slot_count);
@@ -362,8 +362,8 @@ TEST_CASE_FIXTURE(Bench, "a batch costs one signal and one interrupt") {
         inject({.size = 60}, pattern(60));
     hear();
     CHECK(peek<u16>(receiving.used + 2) == 10);
-    CHECK(take_interrupt() == Driver::queue_vector);
-    CHECK(take_interrupt() == 0);
+    CHECK(take_interrupt(chipset) == Driver::queue_vector);
+    CHECK(take_interrupt(chipset) == 0);
 
     net_signals = 0;
     stream(3, 1000 * microsecond);

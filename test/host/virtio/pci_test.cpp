@@ -20,7 +20,7 @@ struct Bench : Rig {
 
     void expect_broken(std::string_view reason) {
         CHECK(driver.status() == 0x4f);
-        CHECK(take_interrupt() == Driver::configuration_vector);
+        CHECK(take_interrupt(chipset) == Driver::configuration_vector);
         CHECK(read_memory(driver.causes, 1) == 2);
         REQUIRE(logged.size() == 1);
         CHECK(logged[0].find(reason) != std::string::npos);
@@ -93,14 +93,14 @@ TEST_CASE_FIXTURE(Bench, "a masked vector stays pending, and goes once where it 
     mask(true);
     CHECK(ask());
     CHECK(ask());
-    CHECK(take_interrupt() == 0);
+    CHECK(take_interrupt(chipset) == 0);
     CHECK(read_memory(driver.msix_pending, 8) == 2);
     write_memory(driver.msix_table + 16, 0xfee0'1000);
     chipset.take_changed();
     mask(false);
     CHECK(chipset.take_changed() == 2);
-    CHECK(take_interrupt(1) == Driver::queue_vector);
-    CHECK(take_interrupt(1) == 0);
+    CHECK(take_interrupt(chipset, 1) == Driver::queue_vector);
+    CHECK(take_interrupt(chipset, 1) == 0);
     CHECK(read_memory(driver.msix_pending) == 0);
 }
 
@@ -111,7 +111,7 @@ TEST_CASE_FIXTURE(Bench, "a message to RAM, or for a vector that does not exist,
     driver.write(common::queue_vector, 2, 2);
     CHECK(driver.read(common::queue_vector, 2) == 0xffff);
     CHECK(ask());
-    CHECK(take_interrupt() == 0);
+    CHECK(take_interrupt(chipset) == 0);
 }
 
 TEST_CASE_FIXTURE(Bench, "without MSI-X the line stays up until the ISR status is read") {
@@ -121,14 +121,14 @@ TEST_CASE_FIXTURE(Bench, "without MSI-X the line stays up until the ISR status i
     write_memory(0xfec0'0010, 0xa050);
     write_configuration(entropy_slot, 4, 0x407, 2);
     CHECK(ask());
-    CHECK(take_interrupt() == 0);
+    CHECK(take_interrupt(chipset) == 0);
     CHECK((read_configuration(entropy_slot, 6, 2) & 8) == 8);
     write_configuration(entropy_slot, 4, 7, 2);
-    CHECK(take_interrupt() == 0x50);
+    CHECK(take_interrupt(chipset) == 0x50);
     CHECK(chipset.acknowledge_interrupt(0) == 0x50);
     CHECK(read_memory(driver.causes, 1) == 1);
     chipset.end_interrupt(0);
-    CHECK(take_interrupt() == 0);
+    CHECK(take_interrupt(chipset) == 0);
     CHECK(read_memory(driver.causes, 1) == 0);
 }
 
@@ -168,7 +168,7 @@ TEST_CASE_FIXTURE(Bench, "the event indices hold back interrupts, also where the
         driver.offer(0);
         driver.notify();
         wrong += peek<u16>(driver.used + 4 + 8 * 4) != u16(count);
-        wrong += (take_interrupt() != 0) != (count % 3 == 1);
+        wrong += (take_interrupt(chipset) != 0) != (count % 3 == 1);
         while (count % 3 == 0 && driver.take_used()) {
         }
     }
@@ -180,7 +180,7 @@ TEST_CASE_FIXTURE(Bench, "without event indices, a flag holds back interrupts") 
     for (u16 flags : {1, 0}) {
         poke(driver.available, flags);
         CHECK(ask());
-        CHECK(take_interrupt() == (flags ? 0 : Driver::queue_vector));
+        CHECK(take_interrupt(chipset) == (flags ? 0 : Driver::queue_vector));
     }
 }
 

@@ -65,14 +65,6 @@ void Rig::write_configuration(unsigned slot, unsigned offset, u32 value, unsigne
     chipset.write_port(0xcfc + offset % 4, size, value);
 }
 
-u8 Rig::take_interrupt(unsigned cpu) {
-    if (!chipset.interrupt_pending(cpu))
-        return 0;
-    u8 vector = chipset.acknowledge_interrupt(cpu);
-    chipset.end_interrupt(cpu);
-    return vector;
-}
-
 void Rig::start_server(bool after_fault) {
     ++server_start.life;
     server_start.faults += after_fault;

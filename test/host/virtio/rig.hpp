@@ -3,8 +3,8 @@
 #pragma once
 
 #include "lib/block_server.hpp"
+#include "test/host/devices/cpu.hpp"
 #include "vmm/ahci/controller.hpp"
-#include "vmm/devices/chipset.hpp"
 #include "vmm/virtio/disk.hpp"
 #include "vmm/virtio/entropy.hpp"
 #include <cstring>
@@ -46,9 +46,6 @@ struct Rig {
 
     u32 read_configuration(unsigned slot, unsigned offset, unsigned size = 4);
     void write_configuration(unsigned slot, unsigned offset, u32 value, unsigned size = 4);
-
-    /// The vector that a CPU takes and ends now, or 0.
-    u8 take_interrupt(unsigned cpu = 0);
 
     // Blksvc. It aborts on a request that breaks the protocol.
     struct Held {
