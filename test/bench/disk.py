@@ -1,11 +1,11 @@
 """Counts instructions and exits for each disk request, and for a restart of the disk stack."""
 
-import statistics
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import disk_systems
+import kills
 import kvm
 import profiles
 from cairn.build import Build
@@ -130,36 +130,33 @@ def trace_requests(build: Build, client: Client, mode: str) -> dict[str, Copies]
     return copies
 
 
-def kill_under_load(client: Client, service: str) -> tuple[int, int | None]:
+def kill_under_load(client: Client, service: str) -> kills.Kill:
     """Gives an upper bound on the instructions until I/O resumes, and the milliseconds of a reset.
 
     The client hears of the kill only after the console has. It then waits for all of its writes
     under way, and for one more, which cannot have begun before.
     """
     probe, load = client.probe, Workload(kib=4, depth=32)
+
+    def resume() -> list[int]:
+        probe.expect("root", rf"{service}: killed")
+        if probe.heard.get(client.channel, "").count("ok\n") > 1:
+            raise BenchError(f"the guest was done before {service} was killed")
+        probe.expect(client.channel, "ok\nok\n")
+        probe.await_answer()
+        if service != "nvme":
+            return []
+        return [int(probe.expect("root", r"left alone for (\d+) ms")[1])]
+
     idle = probe.instructions_at_rest()
     probe.say(f"{load.command(0, direction='w')}\n")
     probe.await_instructions(idle + 5_000_000)
-    probe.ask("stop")
-    start = probe.instructions()
-    probe.manage(f"kill {service}", then=f"{load.command(1, direction='w')}\n")
-    probe.ask("cont")
-    probe.expect("root", rf"{service}: killed")
-    if probe.heard.get(client.channel, "").count("ok\n") > 1:
-        raise BenchError(f"the guest was done before {service} was killed")
-    probe.expect(client.channel, "ok\nok\n")
-    probe.expect("manage/1/end", "ok\n")
-    instructions = probe.instructions_at_rest() - start
-    if service != "nvme":
-        return instructions, None
-    return instructions, int(probe.expect("root", r"left alone for (\d+) ms")[1])
+    return kills.kill(probe, service, resume, then=f"{load.command(1, direction='w')}\n")
 
 
 def measure_recovery(client: Client, service: str) -> Recovery:
-    kills = [kill_under_load(client, service) for _ in range(ROUNDS)]
-    waits = [wait for _, wait in kills if wait is not None]
-    counts = Spread.of([count for count, _ in kills])
-    return Recovery(counts, statistics.median_low(waits) if waits else None)
+    instructions, waits = kills.repeat(lambda: kill_under_load(client, service))
+    return Recovery(instructions, waits[0] if waits else None)
 
 
 def measure(build: Build, chosen: Sequence[str]) -> Figures:

@@ -9,6 +9,7 @@ from typing import Any
 
 import disk
 import disk_systems
+import kills
 import net
 import net_recovery
 import net_systems
@@ -60,20 +61,23 @@ def modules_of(build: Build, name: str) -> list[Module]:
 
 def stats(probe: Probe, name: str) -> dict[str, Any]:
     probe.manage("stats --json")
-    probe.expect("manage/1/end", "ok\n")
+    probe.await_answer()
     components: list[dict[str, Any]] = json.loads(probe.heard["manage/1"])
     return next(each for each in components if each["name"] == name)
 
 
-def restart(probe: Probe, name: str, resume: Callable[[], None]) -> tuple[int, int]:
-    """Gives the instructions and the machine's milliseconds until a request has passed."""
+def restart(probe: Probe, name: str, resume: Callable[[], None]) -> kills.Kill:
+    """The one time is the machine's milliseconds until a request has passed."""
+
+    def resume_when_started() -> list[int]:
+        probe.await_answer()
+        resume()
+        return []
+
     began = stats(probe, "root")["uptime_us"]
-    start = probe.instructions_at_rest()
-    probe.manage(f"kill {name}")
-    probe.expect("manage/1/end", "ok\n")
-    resume()
-    instructions = probe.instructions_at_rest() - start
-    return instructions, round((stats(probe, "root")["uptime_us"] - began) / 1000)
+    probe.instructions_at_rest()
+    instructions, _ = kills.kill(probe, name, resume_when_started)
+    return instructions, [round((stats(probe, "root")["uptime_us"] - began) / 1000)]
 
 
 def footprint(
@@ -82,8 +86,8 @@ def footprint(
     size = sum(len(each.data or each.path.read_bytes()) for each in modules)
     usage = stats(probe, name)
     memory = usage["memory"] + usage["own_memory"] + usage["kernel_memory"]
-    counts, pauses = zip(*(restart(probe, name, resume) for _ in range(ROUNDS)), strict=True)
-    return Footprint(size >> 10, memory >> 10, Spread.of(counts), Spread.of(pauses).median)
+    instructions, (pause,) = kills.repeat(lambda: restart(probe, name, resume))
+    return Footprint(size >> 10, memory >> 10, instructions, pause)
 
 
 def measure_disk(build: Build, name: str, figures: Figures) -> None:

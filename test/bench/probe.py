@@ -62,6 +62,9 @@ class Probe:
         """The answer comes on the channel "manage/1"."""
         self.say(f"\x1d:1 {command}\r{then}")
 
+    def await_answer(self) -> None:
+        self.expect("manage/1/end", "ok\n")
+
     def expect(self, channel: str, pattern: str) -> re.Match[str]:
         while not (found := re.search(pattern, self.heard.get(channel, ""))):
             self._hear(repr(pattern))
