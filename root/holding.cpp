@@ -64,9 +64,13 @@ Result<void, Refusal> Holding::claim(bool allows_no_iommu) {
 Result<void, Refusal> Holding::measure(pci::Entry& entry, pci::Bars& bars) const {
     bars = pci::measure_bars(space(), entry.device);
     for (PhysicalRange bar : bars) {
-        if (bar.size > largest_bar || is_ram(bar) || devices_.access().overlaps(bar))
-            return Refusal("its registers at {:#x} lie over other memory, or are too large; try "
-                           "another slot, or update the firmware",
+        if (bar.size > largest_bar)
+            return Refusal("it has a BAR of {} GiB, and one may have at most {}; turn resizable "
+                           "BARs off in the firmware",
+                           bar.size / GiB, largest_bar / GiB);
+        if (is_ram(bar) || devices_.access().overlaps(bar))
+            return Refusal("its registers at {:#x} lie over other memory; try another slot, or "
+                           "update the firmware",
                            bar.base);
     }
     return devices_.inventory().claim(entry, bars);

@@ -1,5 +1,7 @@
 #include "root/words.hpp"
 
+#include <cairn/component.hpp>
+
 namespace cairn::root {
 namespace {
 
@@ -69,8 +71,9 @@ std::string_view Words::next() {
 }
 
 std::string_view describe(WordError error) {
+    static_assert(max_command_line == 4095);
     switch (error) {
-    case WordError::too_long: return "is too long; shorten it";
+    case WordError::too_long: return "is too long; shorten it to 4095 bytes";
     case WordError::bad_percent:
         return "has a % without two hexadecimal digits; write %25 for a percent sign";
     case WordError::open_quote: return "has a quote that is not closed; close it, or write %22";
