@@ -30,6 +30,8 @@ BUILD = Path(os.environ.get("CAIRN_BUILD", SOURCE / "build")).resolve()
 CPUS = ("amd", "intel")
 STAND_IN = BUILD / "test/root/stand-in"
 PROMPT = "guest:~# "
+# Printing and the ciphers' self-tests take a quarter of Linux's boot.
+QUIET = "console=ttyS0 quiet cryptomgr.notests"
 
 # Only a hang should ever reach this; Bochs on a busy machine needs minutes to boot Linux.
 PATIENCE_SECONDS = float(os.environ.get("CAIRN_PATIENCE", "600"))

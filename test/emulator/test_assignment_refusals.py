@@ -7,8 +7,8 @@ import pytest
 from cairn.emulator import Machine
 from cairn.image import Module
 from harness import BUILD, boot, component, with_services
+from management import ask, free_memory, json_rows, root_lines
 from stand_ins import DATA, MIB, stand_in
-from test_supervision import ask, free_memory, json_rows, root_lines
 
 EDU = f"edu,dma_mask={2**64 - 1:#x}"
 WORKS = "command=0x402 moved=0 stale=0x0 copied=1"

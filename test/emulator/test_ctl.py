@@ -13,6 +13,7 @@ from cairn.emulator import Machine
 from harness import (
     CPUS,
     PROMPT,
+    QUIET,
     SOURCE,
     STAND_IN,
     Control,
@@ -170,7 +171,7 @@ def test_a_built_image_is_managed_over_a_serial_device(tmp_path, build):
 
 
 def test_linux_manages_its_neighbour_and_obeys_its_power_button(tmp_path, ctl):
-    admin = linux("admin", manage=True, cmdline="console=ttyS0 quiet", stop_timeout="3600s")
+    admin = linux("admin", manage=True, cmdline=QUIET, stop_timeout="3600s")
     system = system_file(tmp_path, admin, stand_in_table("job", ""))
     with cairn("run", system, "--control", ctl.path) as session:
         session.expect(PROMPT)

@@ -8,11 +8,11 @@ import pytest
 
 from cairn.emulator import Machine
 from cairn.image import Module
+from disk_images import FIO, Disk, device_digest, digest, guest
 from harness import BUILD, PATIENCE_SECONDS, PROMPT, boot, component, running, with_services
 from outside import outside
 from stand_ins import DATA, stand_in
 from test_graph import AUDIT
-from test_storage import FIO, Disk, device_digest, digest, guest
 
 # By QEMU's device: its IDs, and Linux's modules for it.
 DEVICES = {

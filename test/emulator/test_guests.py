@@ -1,7 +1,6 @@
 """The guests in test/guests/: each boot protocol, and the platform as seen from inside."""
 
 import collections
-import re
 import struct
 import subprocess
 import time
@@ -10,8 +9,7 @@ import pytest
 
 from cairn.emulator import Machine
 from cairn.image import Module
-from cairn.module_list import encode_command_line
-from cairn.wire import ATTENTION, Decoder, Text
+from cairn.wire import ATTENTION
 from harness import (
     BUILD,
     CPUS,
@@ -22,8 +20,8 @@ from harness import (
     linux,
     shell,
     system_file,
-    with_services,
 )
+from small_guests import GUEST_MEBIBYTES, channels, guest, has_ended, modules, wait_until
 
 KERNELS = [
     f"{header}-{bits}"
@@ -33,43 +31,12 @@ KERNELS = [
 COMMAND_LINE = " a=\"b  c\" 'd' $e;f \\g\t\x01%41 é -- "
 MODULE = bytes(range(251)) * 41
 MEBIBYTE = 1 << 20
-GUEST_MEBIBYTES = 4
 
 SUITES = ["instructions", "emulation", "interrupts", "clocks", "virtio"]
 NEIGHBOURS = ["state-1", "state-2", "state-3"]
 
 # What QEMU 7.2 gets wrong under AMD-V, where no hypervisor can mend it. Bochs runs all of these.
 QEMU_DEFECTS = {"INT1 reaches the guest", "#AC reaches the guest"}
-
-
-def guest(name, kernel, command_line="", keys=""):
-    line = f"guest name={name} memory={GUEST_MEBIBYTES}M kernel={kernel} {keys}"
-    return component("vmm", f"{line} -- {encode_command_line(command_line)}")
-
-
-def modules(guests, kernels):
-    files = [Module(BUILD / "test/guests" / name, f"file name={name}") for name in kernels]
-    return with_services(*guests, *files)
-
-
-def channels(session):
-    """The lines so far, by channel."""
-    data = collections.defaultdict(bytes)
-    for piece in Decoder().feed(session.received):
-        if isinstance(piece, Text):
-            data[piece.channel] += piece.data
-    lines = {name: text.decode(errors="replace").splitlines() for name, text in data.items()}
-    return collections.defaultdict(list, lines)
-
-
-def has_ended(session, name):
-    ending = re.compile(rf"guest {name}: (powered off|crashed|refused)")
-    return any(ending.match(line) for line in channels(session)["root"])
-
-
-def wait_until(session, condition):
-    while not condition():
-        session.expect("\n")
 
 
 def on_each_cpu(group):
@@ -187,7 +154,8 @@ def unpack_elf(bzimage):
     return subprocess.run(["lz4", "-d"], input=payload, capture_output=True, check=True).stdout
 
 
-@pytest.mark.parametrize("cpu", ["amd", pytest.param("intel", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("cpu", CPUS)
 def test_debians_cloud_kernel_boots_by_pvh(tmp_path, cpu):
     kernel = tmp_path / "vmlinux"
     kernel.write_bytes(unpack_elf((BUILD / "guest/vmlinuz").read_bytes()))

@@ -12,7 +12,7 @@ from cairn.emulator import Machine
 from cairn.image import Module
 from cairn.module_list import encode_command_line
 from cairn.wire import ATTENTION, Decoder, Text
-from harness import BUILD, CPUS, PATIENCE_SECONDS, boot, component, with_services
+from harness import BUILD, CPUS, PATIENCE_SECONDS, QUIET, boot, component, with_services
 from test_hypercalls import OTHER_NUMBER, documented_outcomes, hypercall_names
 
 SEED = 1
@@ -138,7 +138,7 @@ def siege(request):
 @pytest.fixture(scope="module")
 def aftermath(siege):
     """Each channel's text, once all have had their turn. The witness has CPU 1, as most do."""
-    linux = encode_command_line("console=ttyS0 quiet cryptomgr.notests")
+    linux = encode_command_line(QUIET)
     witness = [
         component(
             "vmm",

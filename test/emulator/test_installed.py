@@ -10,9 +10,9 @@ import pytest
 
 from cairn.archive import Archive, default_cache, download_once, fill_once
 from cairn.disk_file import copy_sparsely
-from harness import BUILD, PATIENCE_SECONDS, cairn, linux, system_file
+from disk_images import tool
+from harness import BUILD, PATIENCE_SECONDS, QUIET, cairn, linux, system_file
 from stand_ins import MIB
-from test_storage import tool
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("installed")]
 
@@ -60,7 +60,7 @@ def install_grub(root, folder):
         copy_sparsely(source.fileno(), 0, ROOT_SIZE, target.fileno(), MIB)
     tool("/sbin/sfdisk", disk, input=b"label: dos\nstart=2048, bootable")
     command("disk", "create", host, f"server={disk}")
-    cmdline = "console=ttyS0 quiet root=/dev/vda1 rw init=/bin/sh"
+    cmdline = f"{QUIET} root=/dev/vda1 rw init=/bin/sh"
     installer = linux(cmdline=cmdline, memory="512M", disks=[{"partition": "server"}])
     with cairn("run", system_file(folder, installer), "--disk", host) as session:
         session.expect("# ")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from harness import BUILD, CPUS, PROMPT, Monitor, Session, cairn, linux, shell, system_file
+from harness import BUILD, CPUS, PROMPT, QUIET, Monitor, Session, cairn, linux, shell, system_file
 
 MACHINES = {
     "qemu-bios": ["--cpus", "2"],
@@ -48,7 +48,11 @@ def assert_clean_log(session):
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in MACHINES],
+    params=[
+        pytest.param("qemu-bios", marks=pytest.mark.xdist_group("qemu-bios")),
+        pytest.param("qemu-uefi", marks=[pytest.mark.xdist_group("qemu-uefi"), pytest.mark.long]),
+        pytest.param("bochs", marks=pytest.mark.xdist_group("bochs")),
+    ],
 )
 def guest(request, tmp_path_factory):
     system = system_file(tmp_path_factory.mktemp("linux"), linux(cmdline=HOSTILE_COMMAND_LINE))
@@ -123,7 +127,7 @@ def test_an_idle_guest_leaves_the_cpu_idle(tmp_path):
     seconds, busy_instructions_per_second = 5, 10**9
     monitor = Monitor(tmp_path / "qmp")
     options = ["--icount", "--", *monitor.arguments]
-    with cairn("run", system_file(tmp_path, linux()), *options) as session:
+    with cairn("run", system_file(tmp_path, linux(cmdline=QUIET)), *options) as session:
         session.expect(PROMPT)
         before = monitor.instructions()
         shell(session, f"sleep {seconds}")
@@ -134,8 +138,8 @@ def test_an_idle_guest_leaves_the_cpu_idle(tmp_path):
 @pytest.mark.parametrize(
     ("flavour", "cpu"),
     [
-        ("amd64", "amd"),
         ("686-pae", "amd"),
+        pytest.param("amd64", "amd", marks=pytest.mark.long),
         pytest.param("686", "amd", marks=pytest.mark.long),
         pytest.param("686-pae", "intel", marks=pytest.mark.long),
         pytest.param("amd64", "intel", marks=pytest.mark.long),

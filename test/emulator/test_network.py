@@ -18,7 +18,7 @@ import pytest
 
 from cairn import emulated_nic
 from cairn.build import NIC_DRIVER_OF
-from harness import BUILD, PATIENCE_SECONDS, Monitor, System, linux, running, until
+from harness import BUILD, PATIENCE_SECONDS, QUIET, Monitor, System, linux, running, until
 from outside import checksums_in, frames_in, outside
 from packets import bad_frames, growth
 
@@ -137,7 +137,7 @@ class Echo:
 def guest(mode):
     nics = [{"network": name} for name in [*(f"{mode}{wire.number}" for wire in WIRES), "inside"]]
     initrd = BUILD / "test/linux/initrd-servers.img"
-    return linux(mode, initrd=initrd, memory="160M", cmdline="console=ttyS0 quiet", nics=nics)
+    return linux(mode, initrd=initrd, memory="160M", cmdline=QUIET, nics=nics)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from cairn.build import NIC_DRIVER_OF
-from harness import CPUS, linux, mac, running, small, until
+from harness import CPUS, QUIET, linux, mac, running, small, until
 from outside import frames_in, outside
 
 EVERYONE = "ff:ff:ff:ff:ff:ff"
@@ -140,7 +140,7 @@ def test_an_exchange_completes_beside_a_flooder_and_a_guest_that_takes_nothing(t
 @pytest.mark.long
 def test_linux_guests_reach_each_other_and_the_wire_on_vt_x(tmp_path):
     networks = [INSIDE, {"name": "out"}]
-    settings = {"memory": "128M", "cmdline": "console=ttyS0 quiet cryptomgr.notests"}
+    settings = {"memory": "128M", "cmdline": QUIET}
     guests = [
         linux("one", nics=[{"network": "lan", "address": "10.100.0.5"}], **settings),
         linux("two", nics=[{"network": "lan"}, {"network": "out"}], **settings),

@@ -14,6 +14,7 @@ from harness import (
     BUILD,
     PATIENCE_SECONDS,
     PROMPT,
+    QUIET,
     SOURCE,
     STAND_IN,
     boot_image,
@@ -62,8 +63,7 @@ def test_make_run_gives_a_shell_that_reboots_alone_and_powers_off(monkeypatch):
 
 
 def test_a_guest_reboots_and_ends_without_disturbing_its_neighbour(tmp_path):
-    quiet = "console=ttyS0 quiet"
-    system = system_file(tmp_path, linux("one", cmdline=quiet), linux("two", cmdline=quiet))
+    system = system_file(tmp_path, linux("one", cmdline=QUIET), linux("two", cmdline=QUIET))
     with on_terminal(BUILD / "bin/cairn", "run", system, "--cpus", "2") as session:
 
         def attach(name):
@@ -121,7 +121,7 @@ def test_the_emulator_does_not_outlive_the_command(tmp_path, monkeypatch, ending
 
 def test_a_script_piped_in_before_boot_runs_on_the_other_compilers_build(tmp_path):
     result = subprocess.run(
-        [OTHER_BUILD / "bin/cairn", "run", system_file(tmp_path, linux())],
+        [OTHER_BUILD / "bin/cairn", "run", system_file(tmp_path, linux(cmdline=QUIET))],
         input="echo answer $((6 * 7))\npoweroff\n",
         cwd="/",
         capture_output=True,

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from disk_images import FIO, MODES, SECTOR, Disk, device_digest, digest, guest
 from harness import Monitor, running
 from stand_ins import MIB
-from test_storage import FIO, MODES, SECTOR, Disk, device_digest, digest, guest
 
 DEVICES = dict(zip(MODES, ("vda", "vdb"), strict=True))
 

@@ -15,6 +15,7 @@ from harness import (
     BUILD,
     NOT_THE_GUESTS,
     PROMPT,
+    Control,
     across_pieces,
     boot,
     cairn,
@@ -23,8 +24,7 @@ from harness import (
     shell,
     system_file,
 )
-from test_ctl import Control
-from test_guests import channels, guest, modules
+from small_guests import channels, guest, modules
 from test_linux import assert_clean_log
 
 GIBIBYTE = 1 << 30

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from cairn.errors import find_program
-from harness import BUILD, PROMPT, cairn, linux, on_terminal, shell, system_file, until
+from harness import BUILD, PROMPT, QUIET, cairn, linux, on_terminal, shell, system_file, until
 from trusted import HOST, NEWER_LINUX, OTHER_HOST, TWO_CPUS, initrd_with, trusting, vault
 
 GUARDS = BUILD / "test/guards"
@@ -110,7 +110,7 @@ def bystanders_site(tmp_path_factory):
 
 
 def harder(name, **keys):
-    keys |= {**TWO_CPUS, "cmdline": "console=ttyS0 quiet pti=on"}
+    keys |= {**TWO_CPUS, "cmdline": f"{QUIET} pti=on"}
     return pytest.param(keys, id=name, marks=[pytest.mark.long, pytest.mark.xdist_group(name)])
 
 
@@ -501,7 +501,7 @@ def assert_module_is_refused(session):
 def test_the_module_refuses_a_machine_without_cairn():
     machine = ["qemu-system-x86_64", "-accel", "tcg", "-nographic", "-nic", "none", "-m", "256"]
     files = ["-kernel", BUILD / "guest/vmlinuz", "-initrd", BUILD / "guest/initrd.img"]
-    with on_terminal(*machine, *files, "-append", "console=ttyS0 quiet") as session:
+    with on_terminal(*machine, *files, "-append", QUIET) as session:
         assert_module_is_refused(session)
 
 

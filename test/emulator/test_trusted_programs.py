@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cairn.errors import find_program
-from harness import BUILD, SOURCE, cairn, linux, running, system_file, until
+from harness import BUILD, QUIET, SOURCE, cairn, linux, running, system_file, until
 from outside import outside
 from trusted import GUEST, HOST, HOST6, MACHINES, OTHER_HOST, Site, trusting, vault
 
@@ -267,7 +267,7 @@ def test_curl_uploads_and_downloads_on_vt_x(tmp_path):
     """Bochs itself is the server: FTP for TCP, and TFTP for UDP."""
     programs = [{"program": "/usr/bin/curl", "connect": ["10.0.2.2:69", "10.0.2.4:*"]}]
     keys = {"initrd": BUILD / "test/trusted/curl.img"}
-    keys["cmdline"] = "console=ttyS0 quiet cryptomgr.notests"
+    keys["cmdline"] = QUIET
     text = DATA[:150_000].hex()  # Its TFTP server clears what follows a zero in a block.
     guest = trusting(tmp_path / "vault.img", programs, {"/data": text}, **keys)
     with running(tmp_path, [guest], "--cpu", "intel") as system:

@@ -5,11 +5,11 @@ The guest's kernel poisons what it frees, and names all that is left when the mo
 
 import pytest
 
-from harness import BUILD, until
+from harness import BUILD, QUIET, until
 from trusted import GUEST, NEWER_LINUX, TWO_CPUS, vault
 
 PROGRAM = {"program": "/bin/races", "connect": ["127.0.0.1:*", "[::1]:*"], "listen": ["*"]}
-POISONING = "console=ttyS0 quiet slub_debug=FZP,CAIRN,skbuff*"
+POISONING = f"{QUIET} slub_debug=FZP,CAIRN,skbuff*"
 LIVES, PACKETS_PER_LIFE = 10, 2000
 
 # What Linux's own sockets say to these calls.

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from cairn.pvh import unpacked_kernel
-from harness import BUILD, PROMPT, cairn, linux, running, shell, system_file
+from disk_images import FIO, MODES, SECTOR, Disk, device_digest, digest, tool
+from harness import BUILD, PROMPT, QUIET, cairn, linux, running, shell, system_file
 from stand_ins import MIB
-from test_storage import FIO, MODES, SECTOR, Disk, device_digest, digest, tool
 
 TROUBLE = "dmesg -r | grep -E '^<[0-4]>.*(ata[0-9]|ahci|sd[a-z]|EXT4)|resetting' | grep -v FORCE"
 
@@ -22,7 +22,7 @@ def guest(folder, *disks, cmdline=""):
         kernel=unpacked_kernel(BUILD / "guest/generic/vmlinuz"),
         initrd=folder / "initrd",
         memory="448M",
-        cmdline=f"console=ttyS0 quiet cryptomgr.notests libata.fua=1 {cmdline}",
+        cmdline=f"{QUIET} libata.fua=1 {cmdline}",
         disks=[{"bus": "ahci", **disk} for disk in disks],
     )
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from cairn.tree import Node, from_host, overlay, write_cpio
-from harness import BUILD, System, linux, running, until
+from harness import BUILD, QUIET, System, linux, running, until
 from outside import frames_in, outside
 
 GUEST = "vault"
@@ -56,7 +56,7 @@ def initrd_with(path, files, base=BUILD / "guest/initrd.img"):
 
 def trusting(path, programs, files, name=GUEST, **keys):
     """A guest for `system_file`. Its initrd, the default or that of `keys`, is copied to `path`."""
-    guest = linux(name, **{"cmdline": "console=ttyS0 quiet", "trusted": programs, **keys})
+    guest = linux(name, **{"cmdline": QUIET, "trusted": programs, **keys})
     return guest | {"initrd": initrd_with(path, files, guest["initrd"])}
 
 

@@ -14,7 +14,9 @@ from cairn.module_list import encode_command_line
 )
 def test_an_encoded_command_line_is_plain_and_decodes_to_itself(text):
     encoded = encode_command_line(text)
-    assert load_commands([Module(Path("k"), encoded)], lambda _: "/k") == [f"multiboot2 /k {encoded}"]
+    assert load_commands([Module(Path("k"), encoded)], lambda _: "/k") == [
+        f"multiboot2 /k {encoded}"
+    ]
     assert urllib.parse.unquote(" ".join(encoded.split())) == text
 
 
