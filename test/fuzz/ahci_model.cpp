@@ -8,13 +8,12 @@ namespace {
 
 class AhciScript : DeviceScript {
 public:
-    explicit AhciScript(FuzzedDataProvider& input)
-        : DeviceScript(input), rig_(disk_setup(DiskBus::ahci)) {
+    explicit AhciScript(Bytes input) : DeviceScript(input), rig_(disk_setup(DiskBus::ahci)) {
         driver_.start();
     }
 
     void play() {
-        while (input_.remaining_bytes() != 0)
+        while (!is_over())
             step();
         recover();
     }
@@ -28,8 +27,7 @@ private:
         Ata ata = Ata::queued(below(2), u8(mostly(slot)), mostly(below(16)), count);
         ata.device = u8(mostly(0x40 | below(2) << 7));
         if (below(3) == 2)
-            ata = {u8(mostly(input_.PickValueInArray(codes))), ata.lba, count,
-                   u16(mostly(below(4)))};
+            ata = {u8(mostly(one_of(codes))), ata.lba, count, u16(mostly(below(4)))};
         std::vector<Piece> data(below(4));
         for (Piece& piece : data)
             piece = {buffer(), u32(mostly(256 << below(6)))};
@@ -37,7 +35,7 @@ private:
             data.resize(below(500), {buffer(), u32(2 + 2 * below(16))});
         data.push_back({mostly(4 * GiB), u32(mostly(32 * KiB))});
         if (ata.command == 0x06)
-            rig_.poke(4 * GiB + 8 * below(64), mostly(below(8) << 48 | below(16)));
+            rig_.poke(4 * GiB + 8 * below(64), mostly(u64{below(8)} << 48 | below(16)));
 
         driver_.prepare(slot, ata, data);
         if (below(16) == 15)
@@ -95,16 +93,7 @@ private:
     AhciDriver driver_{rig_};
 };
 
+const Target target("ahci-model", play<AhciScript>, noise<64, 2048>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(64, 2048);
-}
-
 }  // namespace cairn::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    FuzzedDataProvider input(data, size);
-    cairn::fuzz::AhciScript(input).play();
-    return 0;
-}

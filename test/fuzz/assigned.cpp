@@ -7,12 +7,12 @@ namespace {
 
 using namespace vmm::test;
 
-class Script {
+class Script : Choices {
 public:
-    explicit Script(FuzzedDataProvider& input) : input_(input), rig_({device(), device()}) {}
+    explicit Script(Bytes input) : Choices(input), rig_({device(), device()}) {}
 
     void play() {
-        while (input_.remaining_bytes() != 0) {
+        while (!is_over()) {
             step(unsigned(below(2)));
             check_mappings();
         }
@@ -25,13 +25,10 @@ public:
     }
 
 private:
-    u64 below(u64 limit) { return input_.ConsumeIntegralInRange<u64>(0, limit - 1); }
-    u64 anything() { return input_.ConsumeIntegral<u64>(); }
-
     RealFunction device() {
         RealFunction real = RealFunction::nic();
         for (u64 count = below(16); count != 0; --count)
-            real.space[below(256)] = u8(anything());
+            real.space[below(256)] = u8(any());
         for (u64 count = below(3); count != 0; --count)
             real.bar_sizes[below(6)] = 16 << below(12);
         real.offset_in_page = 2048 * below(2);
@@ -45,12 +42,12 @@ private:
         u64 address =
             rig_.bar(bar, function) + (below(2) ? RealFunction::table - 8 : 0) + below(256);
         switch (below(6)) {
-        case 0: rig_.set(offset, u32(anything()), size, function); break;
+        case 0: rig_.set(offset, u32(any()), size, function); break;
         case 1: rig_.get(offset, size, function); break;
         case 2: rig_.set(0x10 + 4 * bar, u32(3 * GiB + below(128) * page_size), 4, function); break;
-        case 3: rig_.write(address, bits(anything(), 8 * width - 1, 0), width); break;
+        case 3: rig_.write(address, bits(any(), 8 * width - 1, 0), width); break;
         case 4: rig_.read(address, width); break;
-        default: rig_.signal(anything());
+        default: rig_.signal(any());
         }
     }
 
@@ -75,20 +72,10 @@ private:
         return false;
     }
 
-    FuzzedDataProvider& input_;
     Rig rig_;
 };
 
+const Target target("assigned", play<Script>, noise<300, 1024>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(32, 1024);
-}
-
 }  // namespace cairn::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    FuzzedDataProvider input(data, size);
-    cairn::fuzz::Script(input).play();
-    return 0;
-}

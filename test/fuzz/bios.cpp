@@ -8,20 +8,22 @@ namespace {
 
 using namespace vmm::test;
 
-class Script {
+class Script : Choices {
 public:
-    Script(const u8* data, size_t size) : input_(data, size) {}
+    explicit Script(Bytes input) : Choices(input) {}
 
-    void run() {
-        FakeDrive& drive = rig_.add_drive(any<bool>() ? 64 * KiB : 4096 * GiB, 512, any<bool>());
+    void play() {
+        FakeDrive& drive = rig_.add_drive(one_in(2) ? 64 * KiB : 4096 * GiB, 512, one_in(2));
         drive.make_bootable();
         drive.make_cd({{0x88, 0, 0, 0, 0, 0, 4, 0, 21}});
         rig_.call(0x19);
-        while (input_.remaining_bytes() != 0) {
-            switch (any<u8>() % 8) {
-            case 0: scribble(&drive.data[one_of({446, 17 * 2048 + 64, 20 * 2048 + 32})]); break;
-            case 1: scribble(&rig_.ram[one_of({0x418, 0x448, 0x600, 0xb8000})]); break;
-            case 2: rig_.type(input_.ConsumeRandomLengthString(32)); break;
+        while (!is_over()) {
+            switch (below(8)) {
+            case 0:
+                scribble(&drive.data[one_of<u32>({446, 17 * 2048 + 64, 20 * 2048 + 32})]);
+                break;
+            case 1: scribble(&rig_.ram[one_of<u32>({0x418, 0x448, 0x600, 0xb8000})]); break;
+            case 2: rig_.type(characters(below(32))); break;
             case 3: rig_.output(); break;
             default: call();
             }
@@ -30,24 +32,17 @@ public:
     }
 
 private:
-    template <typename T>
-    T any() {
-        return input_.ConsumeIntegral<T>();
+    u32 word() { return one_in(2) ? any<u32>() : one_of<u32>({0, 1, 0x80, 0xe0, 0x600, 0x184f}); }
+    void scribble(u8* place) {
+        std::generate_n(place, below(64), [&] { return byte(); });
     }
-
-    u32 one_of(std::initializer_list<u32> values) {
-        return values.begin()[any<u8>() % values.size()];
-    }
-    u32 word() { return any<bool>() ? any<u32>() : one_of({0, 1, 0x80, 0xe0, 0x600, 0x184f}); }
-    void scribble(u8* place) { input_.ConsumeData(place, any<u8>() % 64); }
 
     void call() {
-        u32 vector = one_of({0x08, 0x10, 0x10, 0x13, 0x15, 0x16, 0x18, 0x19, 0x1a, any<u8>()});
-        u32 function = one_of({any<u8>() % 20U, 0x40U + any<u8>() % 16, 0x86, 0x87, 0xe8});
+        u32 vector = one_of<u32>({0x08, 0x10, 0x10, 0x13, 0x15, 0x16, 0x18, 0x19, 0x1a, byte()});
+        u32 function = one_of<u32>({below(20), 0x40U + below(16), 0x86, 0x87, 0xe8});
         for (SegmentRegister segment : {es, ds, ss})
-            rig_.state.segment[segment].base = one_of({0, 0, 0, 0x1f'fff0, any<u32>()});
-        Registers registers{
-            function << 8 | any<u8>(), word(), word(), word(), word(), word(), word()};
+            rig_.state.segment[segment].base = one_of<u32>({0, 0, 0, 0x1f'fff0, any<u32>()});
+        Registers registers{function << 8 | byte(), word(), word(), word(), word(), word(), word()};
         if (vector == 0x10 && function == 0x13)
             registers.cx %= 256;  // A longer string only takes longer.
         rig_.call(u8(vector), registers);
@@ -73,19 +68,10 @@ private:
         }
     }
 
-    FuzzedDataProvider input_;
     BiosRig rig_;
 };
 
+const Target target("bios", play<Script>, noise<100, 2048>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(32, 2048);
-}
-
 }  // namespace cairn::fuzz
-
-int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    cairn::fuzz::Script(data, size).run();
-    return 0;
-}

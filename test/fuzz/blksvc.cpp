@@ -11,9 +11,9 @@ using namespace test;
 constexpr u64 window_size = 32 * KiB, own_base = 16 * KiB, own_size = 256 * KiB;
 constexpr u64 own_end = own_base + own_size;
 
-class Game {
+class Game : Choices {
 public:
-    explicit Game(const u8* data, size_t size) : script_(data, size) {
+    explicit Game(Bytes input) : Choices(input) {
         u64 blocks = 4096 / block_size_;
         driver_.add_unit(own_end + 16 * KiB, block_size_)
             .format({{u"own", own_base / block_size_, own_end / block_size_ - 1},
@@ -32,7 +32,7 @@ public:
         driver_.fails = [&](const block::Command& command) {
             return command.offset >= own_base && command.offset < own_end && below(4) == 3;
         };
-        for (int step = 0; step < 60 && script_.remaining_bytes() != 0; ++step)
+        for (int step = 0; step < 60 && !is_over(); ++step)
             act(below(4) == 3 ? in_ram_ : hostile_);
 
         driver_.is_stalled = false;
@@ -48,11 +48,9 @@ public:
     }
 
 private:
-    u64 below(u64 limit) { return script_.ConsumeIntegralInRange<u64>(0, limit - 1); }
-
     /// Mostly a value that is allowed, or just too large.
     u64 multiple(u64 step, u64 limit) {
-        return below(64) == 63 ? script_.ConsumeIntegral<u64>() : below(limit / step + 1) * step;
+        return below(64) == 63 ? any() : below(limit / step + 1) * step;
     }
 
     block::Request make_request() {
@@ -108,7 +106,6 @@ private:
         }
     }
 
-    FuzzedDataProvider script_;
     u32 block_size_ = below(2) ? 4096 : 512;
     u64 next_offset_ = 0;
     Rig rig_{3};
@@ -118,15 +115,7 @@ private:
     FakeVmm& other_ = rig_.add_disk("other", "other", 4096);
 };
 
+const Target target("blksvc", play<Game>, noise<64, 800>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(64, 800);
-}
-
 }  // namespace cairn::fuzz
-
-int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    cairn::fuzz::Game(data, size).play();
-    return 0;
-}

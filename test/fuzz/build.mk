@@ -1,34 +1,31 @@
-include test/fuzz/rules.mk
+# $(call fuzzed_test,NAME,SOURCES,TESTS,TARGETS[,C LIBRARIES]): a host test that also runs the fuzz
+# targets in test/fuzz/TARGET.cpp briefly. For `make test-long-fuzz-NAME`, Clang builds SOURCES and
+# the targets with libFuzzer, which gives each target FUZZ_SECONDS and keeps what it learns.
 
-$(call fuzz_test,rings,test/fuzz/rings.cpp)
-$(call fuzz_test,gpt,test/fuzz/gpt.cpp services/blksvc/gpt.cpp services/blksvc/partition_name.cpp)
-$(call fuzz_test,blksvc,test/fuzz/blksvc.cpp test/host/blksvc/rig.cpp \
-    $(filter-out %/main.cpp,$(wildcard services/blksvc/*.cpp)))
-$(call fuzz_test,switch,$(switch_sources) test/fuzz/switch.cpp)
+FUZZ_SECONDS ?= 60
 
-test-fuzz-rings: FUZZ_RUNS = 5000
-test-fuzz-blksvc: FUZZ_RUNS = 1000
+cxx.fuzz = $(call llvm_tool,clang++)
+flags.fuzz := $(common) -g1 -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+$(call flavour,fuzz)
 
-# These scripts are neither optimised nor instrumented, which saves most of their compile time. They
-# are linked last, so inline functions that both sides have come from netsvc's objects.
-gateway_fuzzers := nat dhcp dns
-$(foreach name,$(gateway_fuzzers),$(call fuzz_test,$(name),$(gateway_sources) \
-    services/netsvc/headers.cpp test/fuzz/$(name).cpp))
-$(call objects,fuzz,$(patsubst %,test/fuzz/%.cpp,switch $(gateway_fuzzers))): \
-    extra_flags := -O0 -fno-sanitize=all
-$(gateway_fuzzers:%=test-fuzz-%): FUZZ_RUNS = 500
-test-fuzz-switch: FUZZ_RUNS = 500
+fuzz_sources = $(patsubst %,test/fuzz/%.cpp,$1 fuzz)
+$(call objects,fuzz,test/fuzz/fuzz.cpp): extra_flags := -O0 -DDOCTEST_CONFIG_IMPLEMENT
 
-$(call fuzz_test,stack,$(gateway_sources) $(socket_sources) services/netsvc/headers.cpp \
-    test/fuzz/stack.cpp)
-$(call objects,fuzz,test/fuzz/stack.cpp): extra_flags := -O0 -fno-sanitize=all
-test-fuzz-stack: FUZZ_RUNS = 150
+# The host test comes first, so that clang-tidy does not wait for libFuzzer's objects.
+fuzzed_test = $(call host_test,$1,$2 $3 $(call fuzz_sources,$4),\
+        $(foreach library,$5,$($(library)_objects.sanitized))) \
+    $(call program,$(BUILD)/test/fuzz/$1,fuzz,$2 $(call fuzz_sources,$4),,\
+        $(foreach library,$5,$($(library)_objects.fuzz))) \
+    $(eval test-long-fuzz: test-long-fuzz-$1)
 
-$(call fuzz_test,resolver,$(wildcard services/netsvc/policy/*.cpp) test/fuzz/resolver.cpp)
-$(call objects,fuzz,test/fuzz/resolver.cpp): extra_flags := -O0 -fno-sanitize=all
-test-fuzz-resolver: FUZZ_RUNS = 2000
+test-long-fuzz-%: $(BUILD)/test/fuzz/%
+	$(quiet)set -e; targets=$$($<); for target in $$targets; do \
+	    printf '  %-6s %s\n' FUZZ "$$target for $(FUZZ_SECONDS) s"; \
+	    corpus=$<-$$target.corpus; mkdir -p $$corpus; \
+	    CAIRN_FUZZ_TARGET=$$target CAIRN_FUZZ_SEEDS=$$corpus $< $$corpus -timeout=60 \
+	        -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$<-$$target- >$$corpus.log 2>&1 \
+	        || { tail -n 60 $$corpus.log; exit 1; }; \
+	done
 
-$(call fuzz_test,sockets,$(gateway_sources) $(socket_sources) services/netsvc/headers.cpp \
-    test/fuzz/sockets.cpp)
-$(call objects,fuzz,test/fuzz/sockets.cpp): extra_flags := -O0 -fno-sanitize=all
-test-fuzz-sockets: FUZZ_RUNS = 200
+.PHONY: test-long-fuzz
+test-long: test-long-fuzz

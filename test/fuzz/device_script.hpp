@@ -10,13 +10,11 @@ using namespace vmm::test;
 
 inline constexpr u64 ram_size = 128 * KiB, disk_size = 64 * KiB;
 
-class DeviceScript {
+class DeviceScript : protected Choices {
 protected:
-    explicit DeviceScript(FuzzedDataProvider& input) : input_(input) {}
+    explicit DeviceScript(Bytes input) : Choices(input) {}
 
-    u64 below(u64 limit) { return input_.ConsumeIntegralInRange<u64>(0, limit - 1); }
-    u64 anything() { return input_.ConsumeIntegral<u64>(); }
-    u64 mostly(u64 usual) { return below(32) == 31 ? anything() >> below(64) : usual; }
+    u64 mostly(u64 usual) { return below(32) == 31 ? any() >> below(64) : usual; }
 
     u64 buffer() {
         u64 offset = below(4) == 3 ? below(32 * KiB) : 512 * below(64);
@@ -65,12 +63,10 @@ protected:
         producer.push({rig.channel->epoch, u32(mostly(below(8))), block::Status(below(8))});
         (void)producer.publish();
         rig.channel->completions.produced.index += u32(mostly(0));
-        rig.channel->units[0].max_transfer = anything();
+        rig.channel->units[0].max_transfer = any();
         rig.drive->answer_signal();
         rig.start_server();
     }
-
-    FuzzedDataProvider& input_;
 };
 
 }  // namespace cairn::fuzz

@@ -9,7 +9,7 @@ class Script : GatewayScript {
 public:
     using GatewayScript::GatewayScript;
 
-    void run() {
+    void play() {
         set_uplink({}, 0, 0);
         for (boot(); !is_over();) {
             listen();
@@ -100,15 +100,7 @@ private:
     Dhcp asked_;
 };
 
+const Target target("dhcp", play<Script>, noise<150, 600>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(32, 600);
-}
-
 }  // namespace cairn::fuzz
-
-int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    cairn::fuzz::Script(data, size).run();
-    return 0;
-}

@@ -9,7 +9,7 @@ class Script : GatewayScript {
 public:
     using GatewayScript::GatewayScript;
 
-    void run() {
+    void play() {
         set_uplink({{own}, 24}, router, has_server_ ? name_server : 0);
         for (boot(); !is_over();) {
             switch (below(8)) {
@@ -95,15 +95,7 @@ private:
     std::vector<Query> queries_;
 };
 
+const Target target("dns", play<Script>, noise<150, 600>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(32, 600);
-}
-
 }  // namespace cairn::fuzz
-
-int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    cairn::fuzz::Script(data, size).run();
-    return 0;
-}

@@ -16,8 +16,7 @@ constexpr unsigned failing_read_shift = 4;
 void check(const gpt::Partition& partition, const gpt::Reader& reader, u64 disk_size,
            const std::vector<gpt::Reader::Read>& table) {
     PartitionName::Quoted quoted = partition.name.quoted();
-    require(std::ranges::none_of(quoted.view(), [](u8 byte) { return byte < ' ' || byte == 0x7f; }),
-            "a quoted name has no control characters");
+    require(is_printable(quoted.view()), "a quoted name has no control characters");
     require(std::ranges::count(quoted.view(), '"') == 2 && quoted.view().ends_with('"'),
             "a quoted name is whole");
     if (partition.defect != gpt::Defect::none)
@@ -33,9 +32,13 @@ void check(const gpt::Partition& partition, const gpt::Reader& reader, u64 disk_
     require(std::ranges::none_of(table, touches), "no partition covers its table");
 }
 
-void read_disk(std::span<u8> disk, u8 options) {
+void read_disk(Bytes input) {
+    if (input.empty())
+        return;
+    Input disk(input.begin(), input.end() - 1);
+    u8 options = input.back();
     u32 block_size = options & large_blocks ? 4096 : 512;
-    test::GptImage image{disk.first(align_down(disk.size(), block_size)), block_size};
+    test::GptImage image{std::span(disk).first(align_down(disk.size(), block_size)), block_size};
     u64 size = image.bytes.size();
     if (size >= 2 * block_size && options & reseal_primary)
         image.seal(1, image.header(1));
@@ -65,8 +68,6 @@ void read_disk(std::span<u8> disk, u8 options) {
         check(partition, reader, size, table);
 }
 
-}  // namespace
-
 std::vector<Input> seeds() {
     std::vector<Input> inputs;
     for (u8 options = 0; options < 16; ++options) {
@@ -80,12 +81,7 @@ std::vector<Input> seeds() {
     return inputs;
 }
 
-}  // namespace cairn::fuzz
+const Target target("gpt", read_disk, seeds, 1000);
 
-int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    if (size != 0) {
-        cairn::fuzz::Input disk(data, data + size - 1);
-        cairn::fuzz::read_disk(disk, data[size - 1]);
-    }
-    return 0;
-}
+}  // namespace
+}  // namespace cairn::fuzz

@@ -9,7 +9,7 @@ class Script : GatewayScript {
 public:
     using GatewayScript::GatewayScript;
 
-    void run() {
+    void play() {
         for (boot(); !is_over();) {
             if (one_in(12))
                 disturb();
@@ -172,15 +172,7 @@ private:
     std::vector<Call> calls_;
 };
 
+const Target target("nat", play<Script>, noise<150, 1500>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(32, 1500);
-}
-
 }  // namespace cairn::fuzz
-
-int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    cairn::fuzz::Script(data, size).run();
-    return 0;
-}

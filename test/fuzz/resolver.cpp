@@ -21,13 +21,12 @@ std::vector<Policy> two_programs() {
     return all;
 }
 
-class Script : FuzzedDataProvider, PolicyRig {
+class Script : Choices, PolicyRig {
 public:
-    Script(const u8* data, size_t size)
-        : FuzzedDataProvider(data, size), PolicyRig(two_programs()) {}
+    explicit Script(Bytes input) : Choices(input), PolicyRig(two_programs()) {}
 
-    void run() {
-        while (remaining_bytes() != 0) {
+    void play() {
+        while (!is_over()) {
             switch (below(8)) {
             case 0: pass(below(20)); break;
             case 1:
@@ -48,16 +47,14 @@ public:
     }
 
 private:
-    u32 below(u32 limit) { return ConsumeIntegralInRange<u32>(0, limit - 1); }
-
     string spoil(string text) {
         for (u32 left = below(3) == 0 ? below(4) : 0; left != 0; --left)
             text[below(u32(text.size()))] = char(below(256));
-        return below(8) == 0 ? text.substr(0, below(u32(text.size()))) + noise(300) : text;
+        return below(8) == 0 ? text.substr(0, below(u32(text.size()))) + junk(300) : text;
     }
 
-    string noise(u32 limit) { return ConsumeBytesAsString(below(limit)); }
-    string owner() { return below(2) ? same : below(4) ? name(hosts[below(2)]) : noise(70); }
+    string junk(u32 limit) { return characters(below(limit)); }
+    string owner() { return below(2) ? same : below(4) ? name(hosts[below(2)]) : junk(70); }
 
     void ask() {
         asked_.push_back(spoil(message(1, 0, question(hosts[below(2)], below(2) ? a : aaaa))));
@@ -73,11 +70,11 @@ private:
         auto [slot, query] = *std::next(slots.begin(), below(u32(slots.size())));
         std::vector<string> records(below(12));
         for (string& it : records) {
-            u16 type = PickValueInArray({a, aaaa, cname, txt});
-            string data = type == cname ? owner() : ConsumeBytesAsString(type == a ? 4 : 16);
+            u16 type = one_of({a, aaaa, cname, txt});
+            string data = type == cname ? owner() : characters(type == a ? 4 : 16);
             it = record(owner(), type, below(10), data);
         }
-        u16 flags = PickValueInArray<u16>({0, 0, 0, truncated, bad_format, no_name});
+        u16 flags = one_of<u16>({0, 0, 0, truncated, bad_format, no_name});
         receive(spoil(message(word_at(query, 0), answered | flags, question_in(query), records)),
                 slot);
         for (const char* own : {"127.0.0.1", "::1", "0.0.0.0", "::"})
@@ -114,15 +111,7 @@ private:
     std::vector<string> asked_;
 };
 
+const Target target("resolver", play<Script>, noise<500, 1000>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(32, 1000);
-}
-
 }  // namespace cairn::fuzz
-
-int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    cairn::fuzz::Script(data, size).run();
-    return 0;
-}

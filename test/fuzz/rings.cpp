@@ -75,13 +75,13 @@ struct Ends {
         (void)server->settle({});
     }
 
-    void scribble(FuzzedDataProvider& script) {
-        auto small = [&] { return u32{script.ConsumeIntegral<u8>()}; };
+    void scribble(Choices& script) {
+        auto small = [&] { return u32{script.byte()}; };
         auto entry = [&](auto& ring) { return &ring.entries[ring.produced.index++ % (2 * depth)]; };
         Epoch epoch = channel->epoch;
         switch (small() % 7) {
-        case 0: channel->submissions.produced.index += script.ConsumeIntegral<u32>(); break;
-        case 1: channel->completions.produced.index += script.ConsumeIntegral<u32>(); break;
+        case 0: channel->submissions.produced.index += script.any<u32>(); break;
+        case 1: channel->completions.produced.index += script.any<u32>(); break;
         case 2: *entry(channel->submissions) = {epoch, small()}; break;
         case 3: *entry(channel->completions) = {epoch, small(), Status(small())}; break;
         case 4: channel->epoch = Epoch{small() % 8, small() | 1 << 30}; break;
@@ -98,11 +98,12 @@ struct Ends {
     std::bitset<depth> sent, taken;
 };
 
-void play(FuzzedDataProvider script) {
+void play_ends(Bytes input) {
+    Choices script(input);
     Ends ends;
     ends.restart_server(false);
-    for (int step = 0; step < 100 && script.remaining_bytes() != 0; ++step) {
-        u8 action = script.ConsumeIntegral<u8>();
+    for (int step = 0; step < 100 && !script.is_over(); ++step) {
+        u8 action = script.byte();
         u32 amount = action / 8;
         switch (action % 8) {
         case 0:
@@ -128,15 +129,7 @@ void play(FuzzedDataProvider script) {
     }
 }
 
+const Target target("rings", play_ends, noise<500, 200>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(32, 200);
-}
-
 }  // namespace cairn::fuzz
-
-int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    cairn::fuzz::play({data, size});
-    return 0;
-}

@@ -28,11 +28,10 @@ std::vector<Policy> two_programs() {
     return all;
 }
 
-class Script : FuzzedDataProvider, Machine {
+class Script : Choices, Machine {
 public:
-    Script(const u8* data, size_t size)
-        : FuzzedDataProvider(data, size),
-          Machine({two_programs(), socket_limit}, {two_programs(), socket_limit}) {
+    explicit Script(Bytes input)
+        : Choices(input), Machine({two_programs(), socket_limit}, {two_programs(), socket_limit}) {
         reflects = false;
     }
 
@@ -42,7 +41,7 @@ public:
         world.call(listener, CAIRN_LISTEN);
         world.call(bystander, CAIRN_CONNECT, listener->local);
 
-        while (remaining_bytes() != 0) {
+        while (!is_over()) {
             step();
             if (!one_in(4))
                 run();
@@ -69,14 +68,6 @@ private:
         u32 sent_until, acknowledged;
         u32 first_edge;  ///< Where the window ends until the guest grants more.
     };
-
-    u32 below(u32 end) { return ConsumeIntegralInRange<u32>(0, end - 1); }
-    bool one_in(u32 count) { return below(count) == count - 1; }
-
-    template <typename T>
-    T one_of(std::initializer_list<T> choices) {
-        return choices.begin()[below(u32(choices.size()))];
-    }
 
     u32 some_size() { return one_of({0, 1, 2, 31, 100, 1460, 2048, 5000, 65'000, 65'535}); }
 
@@ -191,7 +182,7 @@ private:
                          &channel.guest_epoch}) += one_of({16U, 1U, ~0U, 1U << 31, 4096U});
             } else {
                 u8* next = ring.bytes + ring.consumed.index % CAIRN_RING_SIZE + below(256);
-                string noise = ConsumeRandomLengthString(64);
+                string noise = characters(below(64));
                 std::ranges::copy(noise, next);
             }
             if (one_in(2))
@@ -273,15 +264,7 @@ private:
     std::vector<Flow> flows_;  ///< The latest is first.
 };
 
+const Target target("sockets", play<Script>, noise<32, 2000>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(32, 2000);
-}
-
 }  // namespace cairn::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    cairn::fuzz::Script(data, size).play();
-    return 0;
-}

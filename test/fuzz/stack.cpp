@@ -19,7 +19,7 @@ Machine::Plan open_plan() {
 
 class Script : Choices, Machine {
 public:
-    Script(const u8* data, size_t size) : Choices(data, size), Machine(open_plan(), open_plan()) {
+    explicit Script(Bytes input) : Choices(input), Machine(open_plan(), open_plan()) {
         reflects = false;
     }
 
@@ -216,15 +216,7 @@ private:
     bool is_up_ = true;
 };
 
+const Target target("stack", play<Script>, noise<32, 3000>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(32, 3000);
-}
-
 }  // namespace cairn::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    cairn::fuzz::Script(data, size).play();
-    return 0;
-}

@@ -9,9 +9,9 @@ namespace {
 
 using namespace test;
 
-class World final : Rig {
+class World final : Choices, Rig {
 public:
-    explicit World(Bytes input) : script_(input.data(), input.size()) {
+    explicit World(Bytes input) : Choices(input) {
         add_uplink();
         u8 bridge = add_network(Mode::bridge), jumbo = add_network(Mode::bridge, vlan, 9000);
         u8 nat = add_network(Mode::nat), inner = add_network(Mode::internal, 0, 576);
@@ -34,7 +34,7 @@ public:
     }
 
     void play() {
-        for (int round = 0; round < 24 && script_.remaining_bytes() != 0; ++round) {
+        for (int round = 0; round < 24 && !is_over(); ++round) {
             FakeDevice& device = *devices_[below(devices_.size())];
             switch (below(16)) {
             case 0: scribble(device); break;
@@ -59,8 +59,6 @@ private:
     static constexpr u32 fixed_address = ip(10);
     static constexpr u16 vlan = 7;
 
-    u32 below(size_t end) { return script_.ConsumeIntegralInRange<u32>(0, u32(end - 1)); }
-
     Mac any_mac() {
         const Mac others[] = {everyone, stranger, netsvc::gateway_mac(start.networks[2])};
         u32 choice = below(devices_.size() + 6);
@@ -69,7 +67,7 @@ private:
 
     Buffer any_frame(Mac to, Mac from) {
         u32 host = below(24);
-        Buffer payload(script_.PickValueInArray({0, 9, 400, 1448, 2100, 8900, 20'000}), 0x5a);
+        Buffer payload(one_of({0, 9, 400, 1448, 2100, 8900, 20'000}), 0x5a);
         switch (below(10)) {
         case 0: return arp(from, ip(host));
         case 1: return dhcp_request(from, any_mac());
@@ -89,7 +87,7 @@ private:
         Buffer bytes = any_frame(to, from);
         net::Descriptor work{};
         if (bytes.get16(12) != 0x806 && below(2)) {
-            Packet packet = offloaded(bytes, script_.PickValueInArray<u16>({0, 0, 100, 500, 1400}));
+            Packet packet = offloaded(bytes, one_of<u16>({0, 0, 100, 500, 1400}));
             bytes = packet.bytes;
             work = packet.work;
         }
@@ -129,7 +127,7 @@ private:
     /// What it gets meanwhile is its own doing.
     void scribble(FakeDevice& device) {
         net::Queue& queue = below(2) ? device.channel.to_service : device.channel.to_device;
-        u32 offset = below(2) ? below(600) : script_.ConsumeIntegral<u32>();
+        u32 offset = below(2) ? below(600) : any<u32>();
         queue.descriptors[queue.produced.index % net::slot_count] = {.size = below(1 << 17)};
         std::memset(net::slot_at(queue, queue.produced.index), 0, net::slot_size);
         (below(2) ? queue.produced : queue.consumed).index += offset;
@@ -210,19 +208,10 @@ private:
                 "offloads are on the packet's own checksum");
     }
 
-    FuzzedDataProvider script_;
     std::vector<FakeDevice*> devices_;
 };
 
+const Target target("switch", play<World>, noise<500, 400>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(200, 400);
-}
-
 }  // namespace cairn::fuzz
-
-int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    cairn::fuzz::World({data, size}).play();
-    return 0;
-}

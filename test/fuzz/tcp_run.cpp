@@ -15,11 +15,11 @@ Header& at(Input& frame, u32 offset) {
 }
 
 /// Makes the segments of one connection. The input spoils some, since noise alone would never join.
-class Stream {
+class Stream : Choices {
 public:
-    explicit Stream(FuzzedDataProvider& input)
-        : input_(input), is_ipv4_(below(2)), option_words_(below(11)), full_(400 + below(8600)),
-          sequence_(input.ConsumeIntegral<u32>()), identification_(input.ConsumeIntegral<u16>()) {}
+    explicit Stream(Bytes input)
+        : Choices(input), is_ipv4_(below(2)), option_words_(below(11)), full_(400 + below(8600)),
+          sequence_(any<u32>()), identification_(any<u16>()) {}
 
     Input next() {
         u32 tcp_start = is_ipv4_ ? 34 : 54, headers_size = tcp_start + 20 + 4 * option_words_;
@@ -47,10 +47,8 @@ public:
     }
 
 private:
-    u32 below(u32 limit) { return input_.ConsumeIntegralInRange<u32>(0, limit - 1); }
-    bool seldom() { return below(16) == 15; }
+    bool seldom() { return one_in(16); }
 
-    FuzzedDataProvider& input_;
     bool is_ipv4_;
     u32 option_words_, full_, sequence_;
     u16 identification_;
@@ -98,7 +96,7 @@ net::Descriptor verified(const Input& frame) {
     return {.size = u32(frame.size()), .is_verified = true};
 }
 
-void join(FuzzedDataProvider& input) {
+void join(Bytes input) {
     Stream stream(input);
     std::vector<Input> segments{stream.next()};
     TcpRun run;
@@ -113,16 +111,7 @@ void join(FuzzedDataProvider& input) {
     check(run, segments);
 }
 
+const Target target("tcp-run", join, noise<1000, 256>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(32, 256);
-}
-
 }  // namespace cairn::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    FuzzedDataProvider input(data, size);
-    cairn::fuzz::join(input);
-    return 0;
-}

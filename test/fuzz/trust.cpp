@@ -8,15 +8,15 @@ namespace {
 
 using namespace vmm::test;
 
-class Script {
+class Script : Choices {
 public:
-    explicit Script(FuzzedDataProvider& input) : input_(input) {
+    explicit Script(Bytes input) : Choices(input) {
         for (size_t index = 0; index < inodes_.size(); ++index)
             inodes_[index] = vault_.load(*files_[index], u32(280 + 4 * index));
     }
 
     void play() {
-        while (input_.remaining_bytes() != 0) {
+        while (!is_over()) {
             step();
             check();
         }
@@ -24,8 +24,7 @@ public:
     }
 
 private:
-    u64 below(u64 limit) { return input_.ConsumeIntegralInRange<u64>(0, limit - 1); }
-    u64 mostly(u64 usual) { return below(16) == 15 ? input_.ConsumeIntegral<u64>() : usual; }
+    u64 mostly(u64 usual) { return below(16) == 15 ? any() : usual; }
     auto& any_of(auto& all) { return all[below(std::size(all))]; }
 
     /// Few enough that files share them, at the ends of both halves of the RAM.
@@ -146,7 +145,6 @@ private:
         require(vault_.program_of(number) == 1U, "a program is trusted after a reset");
     }
 
-    FuzzedDataProvider& input_;
     Vault vault_;
     const File* const files_[5] = {&vault_.curl, &vault_.old_curl, &vault_.ssh, &vault_.libssl,
                                    &vault_.libc};
@@ -157,16 +155,7 @@ private:
     std::map<u32, std::vector<Inode>> held_;  ///< By each trusted process.
 };
 
+const Target target("trust", play<Script>, noise<32, 1024>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(32, 1024);
-}
-
 }  // namespace cairn::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    FuzzedDataProvider input(data, size);
-    cairn::fuzz::Script(input).play();
-    return 0;
-}

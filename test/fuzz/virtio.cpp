@@ -13,7 +13,7 @@ protected:
     void touch_registers(Driver& driver) {
         const u64 areas[] = {driver.common,         driver.causes,     driver.configuration,
                              driver.notify_address, driver.msix_table, driver.msix_pending};
-        touch_register(driver.rig, {input_.PickValueInArray(areas) + below(72)});
+        touch_register(driver.rig, {one_of(areas) + below(72)});
     }
 
     /// Undoes what may have been done to the BARs.
@@ -27,13 +27,12 @@ protected:
 
 class DiskScript : Script {
 public:
-    explicit DiskScript(FuzzedDataProvider& input)
-        : Script(input), rig_(disk_setup(DiskBus::virtio)) {
+    explicit DiskScript(Bytes input) : Script(input), rig_(disk_setup(DiskBus::virtio)) {
         driver_.start(below(2) ? Driver::event_index : 0);
     }
 
     void play() {
-        while (input_.remaining_bytes() != 0)
+        while (!is_over())
             step();
         recover();
     }
@@ -44,7 +43,7 @@ private:
         constexpr u32 types[] = {0, 0, 0, 1, 1, 1, 4, 8, 11, 13};
         u16 head = u16(8 * below(16));
         u64 page = 16 * KiB + 32 * head;
-        u32 type = input_.PickValueInArray(types);
+        u32 type = one_of(types);
         const u64 words[] = {mostly(type), mostly(8 * below(16)), mostly(8 * below(16)),
                              mostly(8 * below(8))};
         rig_.poke(page, words);
@@ -114,10 +113,10 @@ private:
 
 class NicScript : Script {
 public:
-    explicit NicScript(FuzzedDataProvider& input) : Script(input) { start(); }
+    explicit NicScript(Bytes input) : Script(input) { start(); }
 
     void play() {
-        while (input_.remaining_bytes() != 0)
+        while (!is_over())
             step();
         recover();
     }
@@ -183,7 +182,7 @@ private:
 
     /// Netsvc's next life goes on from its scribbles.
     void lie() {
-        rig_.wire.to_device.descriptors[below(net::slot_count)].size = u32(anything() >> below(64));
+        rig_.wire.to_device.descriptors[below(net::slot_count)].size = u32(any() >> below(64));
         rig_.wire.to_device.produced.index += u32(mostly(below(4)));
         rig_.wire.service.speed = u32(below(2));
         extract();
@@ -241,19 +240,8 @@ private:
     NicRig rig_{fresh_channel(), ram_size};
 };
 
+const Target disk("virtio-blk", play<DiskScript>, noise<64, 1024>);
+const Target nic("virtio-net", play<NicScript>, noise<64, 1024>);
+
 }  // namespace
-
-std::vector<Input> seeds() {
-    return random_seeds(64, 1024);
-}
-
 }  // namespace cairn::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const cairn::u8* data, size_t size) {
-    FuzzedDataProvider input(data, size);
-    if (input.ConsumeBool())
-        cairn::fuzz::NicScript(input).play();
-    else
-        cairn::fuzz::DiskScript(input).play();
-    return 0;
-}

@@ -1,2 +1,3 @@
-$(call host_test,blksvc,$(wildcard test/host/blksvc/*.cpp) \
-    $(filter-out %/main.cpp,$(wildcard services/blksvc/*.cpp)))
+$(call fuzzed_test,blksvc,test/host/blksvc/rig.cpp \
+    $(filter-out %/main.cpp,$(wildcard services/blksvc/*.cpp)),\
+    $(filter-out %/rig.cpp,$(wildcard test/host/blksvc/*.cpp)),blksvc gpt)

@@ -1,1 +1,1 @@
-$(call host_test,block,$(wildcard test/host/block/*.cpp))
+$(call fuzzed_test,block,,$(wildcard test/host/block/*.cpp),rings)

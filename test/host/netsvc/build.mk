@@ -1,1 +1,1 @@
-$(call host_test,netsvc,$(wildcard test/host/netsvc/*.cpp) $(switch_sources))
+$(call fuzzed_test,netsvc,$(switch_sources),$(wildcard test/host/netsvc/*.cpp),switch)

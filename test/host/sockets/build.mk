@@ -1,5 +1,6 @@
 # As with the gateway's, the tests themselves are not sanitized, and are linked last.
 socket_tests := $(wildcard test/host/sockets/*.cpp)
-$(call host_test,sockets,$(gateway_sources) $(socket_sources) services/netsvc/headers.cpp \
-    $(module_list_sources) $(socket_tests))
-$(call objects,sanitized,$(socket_tests)): extra_flags := -fno-sanitize=all
+$(call fuzzed_test,sockets,$(gateway_sources) $(socket_sources) services/netsvc/headers.cpp,\
+    $(module_list_sources) $(socket_tests),sockets stack)
+$(call objects,sanitized,$(socket_tests) test/fuzz/sockets.cpp test/fuzz/stack.cpp): \
+    extra_flags := -fno-sanitize=all
