@@ -25,6 +25,12 @@ inline ConsoleChannel& console_channel(u64 index = 0) {
 /// thread at a time may log.
 void log_to_console();
 
+/// For a user's own component: whether `stop` or `poweroff` waits for it to finish. Root signals
+/// `own_wakeup` when this changes.
+inline bool is_asked_to_stop() {
+    return reinterpret_cast<const GuestControl*>(control_address)->button_presses != 0;
+}
+
 /// Asks root to destroy this component. Any of its threads may call this.
 [[noreturn]] void finish(Ending ending);
 

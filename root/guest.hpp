@@ -1,4 +1,5 @@
-// One guest and its VMM, through all of their lives.
+// One guest and its VMM, through all of their lives. A user's own component is a guest without a VM:
+// its program takes the VMM's place, and has the RAM for itself.
 #pragma once
 
 #include "root/assignment.hpp"
@@ -15,7 +16,7 @@ public:
           Networks& networks, const Module& module, size_t module_number);
 
     /// Chooses its CPUs, once and before all else.
-    void place(Placer& placer) { placed_ = placer.place(module_, cpus_); }
+    void place(Placer& placer);
 
     /// Claims its PCI functions, once and after the drivers have theirs.
     void open();
@@ -43,6 +44,8 @@ private:
         u64 deadline;
     };
 
+    Text<48> title() const { return Text<48>("{} {}", module_.kind(), module_.name); }
+
     void start(WallClock clock);
     Result<void, Text<320>> reserve();
     void refuse(std::string_view cause);
@@ -63,11 +66,11 @@ private:
     const Storage::Disks disks_;
     u16 cpus_[max_vcpus] = {};
     Result<void, Text<160>> placed_;
-    Process vmm_;
+    Process process_;
     Holding holding_;
     Assignment assignment_{memory_, holding_, {cpus_, module_.cpu_count}};
     Result<void, Refusal> assigned_;
-    GuestControl* control_ = nullptr;  ///< While there is a VMM.
+    GuestControl* control_ = nullptr;  ///< While there is a process.
     Lifecycle life_;
     std::optional<Farewell> farewell_;
 };

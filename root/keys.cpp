@@ -38,7 +38,7 @@ Result<u64, Problem> parse_size(string_view key, string_view value) {
 
 Checked read_memory(Module& module, string_view key, string_view value) {
     module.memory = TRY(parse_size(key, value));
-    if (module.memory < 2 * MiB || module.memory > 1024 * GiB)
+    if (module.memory < least_memory || module.memory > 1024 * GiB)
         return bad_value(key, value, "is out of range; give from \"2M\" to \"1024G\"");
     if (module.memory % MiB)
         return problem(key, "memory \"{}\" is no whole number of MiB; write \"{}M\"", value,
@@ -218,6 +218,10 @@ constexpr Key for_driver_vm(string_view name, decltype(Key::read) read) {
     return {.role = Role::driver, .name = name, .read = read, .needs_kernel = true};
 }
 
+constexpr Key for_workload(string_view name, decltype(Key::read) read, bool required = false) {
+    return {.role = Role::guest, .name = name, .read = read, .required = required, .is_for_components = true};
+}
+
 constexpr Key all_keys[] = {
     {Role::root, "audit", read_switch<&Module::audits>},
     {Role::root, "allow_no_iommu", read_switch<&Module::allows_no_iommu>},
@@ -248,17 +252,17 @@ constexpr Key all_keys[] = {
     {Role::network, "gateway", read_network},
     {Role::network, "dns", read_network},
     {.role = Role::network, .name = "forward", .read = read_network, .is_kept = true},
-    {Role::guest, "name", read_own_name, true},
+    for_workload("name", read_own_name, true),
     {Role::guest, "kernel", read_name<&Module::kernel_name>},
     {Role::guest, "initrd", read_name<&Module::initrd_name>},
-    {Role::guest, "memory", read_memory},
+    for_workload("memory", read_memory),
     {Role::guest, "cpus", read_number<&Module::cpu_count, 1, max_vcpus>},
-    {Role::guest, "host_cpus", read_host_cpus},
-    {Role::guest, "priority", read_number<&Module::priority, 1, highest_guest_priority>},
-    {Role::guest, "budget", read_budget},
-    {Role::guest, "period", read_time<&Module::period_ms, 10>},
-    {Role::guest, "restart", read_restart},
-    {Role::guest, "stop_timeout", read_time<&Module::stop_timeout_ms, 3600>},
+    for_workload("host_cpus", read_host_cpus),
+    for_workload("priority", read_number<&Module::priority, 1, highest_guest_priority>),
+    for_workload("budget", read_budget),
+    for_workload("period", read_time<&Module::period_ms, 10>),
+    for_workload("restart", read_restart),
+    for_workload("stop_timeout", read_time<&Module::stop_timeout_ms, 3600>),
     {Role::guest, "manage", read_switch<&Module::manages>},
     {Role::guest, "boot", read_boot},
     {Role::guest, "pci", read_functions},
@@ -329,12 +333,18 @@ Result<u32, Problem> parse_in_range(string_view key, string_view value, u32 lowe
 }
 
 Checked check_keys(const Module& module) {
+    if (module.role == Role::component && module.host_cpu_count > 1)
+        return problem("host_cpus", "a component has one thread; name one CPU in host_cpus");
     if (module.host_cpu_count > module.cpu_count)
         return problem("host_cpus",
                        "host_cpus names {} CPUs, but cpus is {}; name at most one for each vCPU",
                        module.host_cpu_count, module.cpu_count);
     constexpr string_view drivers[] = {"nvme", "ahci", "e1000", "ixgbe", "virtio-net"};
-    if (module.is_vm() && std::ranges::count(drivers, module.name.view()))
+    if ((module.is_vm() || module.is_workload()) && std::ranges::count(drivers, module.name.view()))
+        return name_is_reserved(module.name);
+    // A backtrace names a native program by its module's name.
+    bool is_native = (module.role == Role::component || module.role == Role::driver) && !module.is_vm();
+    if (is_native && module.name.view() == "vmm")
         return name_is_reserved(module.name);
     if (module.role == Role::driver)
         TRY(check_driver_keys(module));
@@ -359,7 +369,7 @@ Checked check_keys(const Module& module) {
 Problem unknown_key(Role role, string_view name) {
     Text<400> known;
     for (const Key& key : all_keys) {
-        if (key.role == role)
+        if (key.is_for(role))
             known.append("{}{}", known.view().empty() ? "" : ", ", key.name);
     }
     if (known.view().empty())

@@ -8,11 +8,12 @@
 
 namespace cairn::root {
 
-enum class Role : u8 { none, root, serial, console, blksvc, driver, network, guest, trusted, file };
+enum class Role : u8 { none, root, serial, console, blksvc, driver, network, guest, component, trusted, file };
 enum class Protocol : u8 { none, block, net };
 
 inline constexpr SerialStart default_serial{.port = 0x3f8, .baud = 115200};
 inline constexpr u16 highest_guest_priority = 31;
+inline constexpr u64 least_memory = 2 * MiB;
 
 struct Problem {
     Text<72> key;  ///< Empty if the whole line is at fault.
@@ -140,6 +141,22 @@ struct Module {
     bool is_driver_vm() const { return role == Role::driver && !kernel_name.view().empty(); }
 
     bool is_vm() const { return role == Role::guest || is_driver_vm(); }
+
+    /// Whether it is what the machine is there for. Root treats a component as a guest without a VM.
+    bool is_workload() const { return role == Role::guest || role == Role::component; }
+
+    /// What a message calls it, before its name. Empty for the roles that have no name.
+    std::string_view kind() const {
+        switch (role) {
+        case Role::guest: return "guest";
+        case Role::component: return "component";
+        case Role::driver: return "driver";
+        case Role::network: return "network";
+        case Role::trusted: return "program";
+        case Role::file: return "file";
+        default: return "";
+        }
+    }
 };
 
 /// In a name like "diskN.dma", N stands for a digit.
@@ -150,6 +167,11 @@ struct Key {
     bool required = false;
     bool is_kept = false;  ///< The value is not decoded, and lasts as long as the line.
     bool needs_kernel = false;
+    bool is_for_components = false;  ///< As well as for its `role`.
+
+    bool is_for(Role other) const {
+        return role == other || (is_for_components && other == Role::component);
+    }
 };
 
 inline constexpr size_t max_keys = 80;

@@ -30,6 +30,8 @@ public:
     /// Reads on after a bad word, so that the module's name is known wherever it stands.
     Checked read() {
         TRY(read_role());
+        if (module_.role == Role::component)
+            module_.memory = least_memory;
         Checked first;
         for (auto word = words_.next(); !word.empty(); word = words_.next()) {
             Checked outcome = word == "--" ? read_command_line() : read_setting(word);
@@ -39,7 +41,7 @@ public:
         TRY(first);
         for (const Key& key : keys()) {
             bool is_given = seen_[&key - keys().data()][0];
-            if (key.role == module_.role && key.required && !is_given)
+            if (key.is_for(module_.role) && key.required && !is_given)
                 return problem(key.name, "{} is missing; add {}=NAME", key.name, key.name);
             if (key.needs_kernel && is_given && !module_.is_driver_vm())
                 return problem(key.name, "{} is for a driver VM; add kernel=NAME, or remove it",
@@ -67,7 +69,7 @@ private:
         constexpr std::pair<string_view, Role> roles[] = {
             {"serial", Role::serial},   {"console", Role::console}, {"blksvc", Role::blksvc},
             {"driver", Role::driver},   {"guest", Role::guest},     {"network", Role::network},
-            {"trusted", Role::trusted}, {"file", Role::file}};
+            {"component", Role::component}, {"trusted", Role::trusted}, {"file", Role::file}};
         for (auto [name, role] : roles) {
             if (word == name) {
                 module_.role = role;
@@ -75,7 +77,7 @@ private:
             }
         }
         constexpr string_view fix =
-            "start the line with serial, console, blksvc, driver, network, guest, trusted or file";
+            "start the line with serial, console, blksvc, driver, network, guest, component, trusted or file";
         if (word.empty())
             return problem("", "the role is missing; {}", fix);
         return problem("", "unknown role \"{}\"; {}", printable(word), fix);
@@ -90,11 +92,11 @@ private:
         if (equals == string_view::npos)
             return problem(
                 "", "\"{}\" is not key=value; put no spaces around \"=\"{}", printable(*decoded),
-                module_.role == Role::guest ? ", and \"--\" before the command line" : "");
+                module_.is_workload() ? ", and \"--\" before the command line" : "");
 
         string_view name = decoded->substr(0, equals), value = decoded->substr(equals + 1);
         for (const Key& key : keys()) {
-            auto number = key.role == module_.role ? match(key.name, name) : std::nullopt;
+            auto number = key.is_for(module_.role) ? match(key.name, name) : std::nullopt;
             if (!number)
                 continue;
             if (std::exchange(seen_[&key - keys().data()][*number], true))
@@ -108,8 +110,8 @@ private:
 
     Checked read_command_line() {
         module_.command_line = std::exchange(words_, Words("")).rest();
-        if (!module_.is_vm())
-            return problem("--", "only a guest or a driver with a kernel has a command line; "
+        if (!module_.is_vm() && !module_.is_workload())
+            return problem("--", "only a guest, a component or a driver with a kernel has a command line; "
                                  "remove \"--\" and what follows");
         auto decoded = decode_command_line(Words(module_.command_line), buffer_);
         if (!decoded && decoded.error() == WordError::too_long)
@@ -131,14 +133,8 @@ void record(Module& module, const Checked& outcome) {
     if (outcome || module.problem)
         return;
     decltype(Problem::message) message;
-    string_view kind = module.role == Role::guest     ? "guest"
-                       : module.role == Role::driver  ? "driver"
-                       : module.role == Role::network ? "network"
-                       : module.role == Role::trusted ? "program"
-                       : module.role == Role::file    ? "file"
-                                                      : "";
-    if (!kind.empty() && !module.name.view().empty())
-        message.append("{} \"{}\": ", kind, printable(module.name));
+    if (!module.kind().empty() && !module.name.view().empty())
+        message.append("{} \"{}\": ", module.kind(), printable(module.name));
     message.append("{}", outcome.error().message);
     module.problem = {outcome.error().key, message};
 }
@@ -184,7 +180,7 @@ void ModuleList::finish() {
     unknown_attach_ = check_attach();
     missing_serial_ = check_present(Role::serial, "serial");
     missing_console_ = check_present(Role::console, "console");
-    if (!modules_.empty() && std::ranges::count(modules(), Role::guest, &Module::role) == 0)
+    if (!modules_.empty() && std::ranges::none_of(modules(), &Module::is_workload))
         record(modules_[0], problem("", "there is no guest; add a line like "
                                         "\"module2 /cairn/vmm guest name=NAME kernel=FILE\""));
 }
@@ -204,8 +200,8 @@ Checked ModuleList::check_unique(size_t index) const {
     size_t peers = 0;
     for (size_t earlier = 1; earlier < index; ++earlier) {
         const Module& other = modules_[earlier];
-        bool both_run = (other.role == Role::guest || other.role == Role::driver) &&
-                        (module.role == Role::guest || module.role == Role::driver);
+        bool both_run = (other.is_workload() || other.role == Role::driver) &&
+                        (module.is_workload() || module.role == Role::driver);
         if ((other.role != module.role && !both_run) || other.problem)
             continue;
         if (module.role == Role::serial || module.role == Role::console ||
@@ -219,10 +215,10 @@ Checked ModuleList::check_unique(size_t index) const {
                            "guest \"{}\" already manages the system; set manage for one "
                            "guest only",
                            other.name);
-        peers += other.role == module.role;
+        peers += other.is_workload();
     }
-    if (module.role == Role::guest && peers == max_guests)
-        return problem("", "there are too many guests; use at most {}", max_guests);
+    if (module.is_workload() && peers == max_guests)
+        return problem("", "there are too many guests; use at most {}, components included", max_guests);
     return {};
 }
 
@@ -272,7 +268,7 @@ Checked ModuleList::check_disks(size_t index) const {
 std::optional<Problem> ModuleList::check_attach() const {
     string_view name = room_[find(Role::console)].name;
     auto has_name = [&](const Module& module) {
-        return module.role == Role::guest && module.name.view() == name;
+        return module.is_workload() && module.name.view() == name;
     };
     if (name.empty() || std::ranges::any_of(modules(), has_name))
         return std::nullopt;

@@ -32,7 +32,7 @@ Result<void> Process::create() {
         TRY(shares::idle.create(idle_sc(), cpu_of(ThreadSlot{0})));
     if (!settings_.handler_cpus.empty())
         return create_handlers();
-    TRY(settings_.share.create(selector_of(ThreadSlot{0}, sc_part), 0));
+    TRY(settings_.share.create(selector_of(ThreadSlot{0}, sc_part), settings_.cpu));
     return {};
 }
 
@@ -125,11 +125,11 @@ bool Process::zero_ram(bool is_for_devices) {
     return dirty_ram_.empty();
 }
 
-Result<void> Process::map_ram(u64 address) const {
+Result<void> Process::map_ram(u64 address, Rights rights) const {
     if (!dirty_ram_.empty())
         panic("RAM that has not been zeroed is to be handed out");
     for (PhysicalRange piece : ram_) {
-        TRY(map_shared(address, piece, read_write | Rights::execute));
+        TRY(map_shared(address, piece, rights));
         address += piece.size;
     }
     return {};

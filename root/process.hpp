@@ -25,6 +25,7 @@ public:
         Share share;
         /// A VMM's vCPUs, each of which gets a handler and an SC. Other programs have none.
         std::span<const u16> handler_cpus;
+        u16 cpu = 0;  ///< Where a program without handlers runs.
     };
 
     /// What the settings refer to must outlive it.
@@ -33,6 +34,7 @@ public:
 
     /// For the lives that follow.
     void set_share(Share share) { settings_.share = share; }
+    void set_cpu(u16 cpu) { settings_.cpu = cpu; }
     void add_quota(u64 pages) { settings_.quota_pages += pages; }
 
     /// Whether the image is a program that `create` takes.
@@ -49,11 +51,11 @@ public:
     Result<std::span<u8>> map_private(u64 address, u64 size, Rights rights);
 
     /// A guest's RAM comes in three steps, because zeroing it can take long. The second does a
-    /// bounded part, and returns whether that was the last. The third maps it with all rights and
+    /// bounded part, and returns whether that was the last. The third maps it with
     /// the largest pages, at a multiple of 1 GiB.
     Result<void> reserve_ram(u64 size);
     bool zero_ram(bool is_for_devices);
-    Result<void> map_ram(u64 address) const;
+    Result<void> map_ram(u64 address, Rights rights) const;
 
     /// Right after `reserve_ram`: from now on `destroy` keeps the RAM, to be zeroed again.
     void keep_ram() { kept_count_ = extent_count_; }
@@ -125,7 +127,7 @@ private:
 
     u16 cpu_of(ThreadSlot slot) const {
         auto cpus = settings_.handler_cpus;
-        return cpus.empty() ? 0 : cpus[slot.index ? slot.index - 1 : 0];
+        return cpus.empty() ? settings_.cpu : cpus[slot.index ? slot.index - 1 : 0];
     }
 
     PhysicalRange stack_of(ThreadSlot handler) const {

@@ -74,6 +74,7 @@ u32 Terminal::add_service(std::string_view name) {
 u32 Terminal::add_guest(const Module& guest) {
     u32 client = add_service(guest.name);
     clients_.guest_end = clients_.client_count;
+    clients_.component_count += !guest.is_vm();
     if (guest.name.view() == attach_)
         clients_.attached = client;
     if (guest.manages)

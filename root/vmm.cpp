@@ -67,8 +67,24 @@ Result<Furnishings> furnish_vmm(const Memory& memory, Process& vmm, const Module
     if (module.initrd)
         start.initrd = TRY(map_file(vmm, initrd_window, memory.module(module.initrd)));
     start.ram = {guest_ram_address, module.memory};
-    TRY(vmm.map_ram(start.ram.address));
+    TRY(vmm.map_ram(start.ram.address, read_write | Rights::execute));
     return Furnishings{&start, reinterpret_cast<GuestControl*>(control.data())};
+}
+
+Result<GuestControl*> furnish_component(Process& component, const Module& module, u64 life,
+                                        WallClock clock) {
+    ComponentStart& start = *TRY(component.map_start_info<ComponentStart>());
+    start.name = Name::of(component.name());
+    start.tsc_hz = boot_info().tsc_hz;
+    start.life = life;
+    start.unix_seconds = clock.unix_seconds;
+    start.unix_tsc = clock.tsc;
+    if (!decode_command_line(Words(module.command_line), {start.command_line, max_command_line}))
+        return Error::bad_argument;
+    start.memory = {guest_ram_address, module.memory};
+    TRY(component.map_ram(start.memory.address, read_write));
+    auto control = TRY(component.map_private(control_address, GuestControl::size_for(0), read_write));
+    return reinterpret_cast<GuestControl*>(control.data());
 }
 
 }  // namespace cairn::root

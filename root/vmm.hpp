@@ -1,4 +1,4 @@
-// What every VMM gets, whether it runs a guest or a driver VM.
+// What every VMM gets, whether it runs a guest or a driver VM, and what a user's component gets.
 #pragma once
 
 #include "root/machine.hpp"
@@ -20,5 +20,9 @@ struct Furnishings {
 /// Gives a VMM that has been created its RAM, which must have been zeroed, and its files.
 Result<Furnishings> furnish_vmm(const Memory& memory, Process& vmm, const Module& module,
                                 WallClock clock);
+
+/// The same for a user's component, which gets no hold on its own PD. `life` counts from 1.
+Result<GuestControl*> furnish_component(Process& component, const Module& module, u64 life,
+                                        WallClock clock);
 
 }  // namespace cairn::root

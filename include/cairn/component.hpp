@@ -13,7 +13,7 @@
 
 namespace cairn {
 
-inline constexpr unsigned max_guests = 64;
+inline constexpr unsigned max_guests = 64;  ///< With the users' own components.
 inline constexpr unsigned max_vcpus = 64;
 inline constexpr unsigned max_guest_disks = 8, max_guest_nics = 8, max_guest_programs = 32;
 inline constexpr unsigned max_services = 32;  ///< Beyond the console and the serial driver.
@@ -228,6 +228,17 @@ struct GuestStart {
     Region bios_storage;  ///< The VMM's alone. Only a guest that boots from a disk has any.
 };
 
+/// For a user's own component (docs/sdk.md), whose control is a GuestControl without counters.
+struct ComponentStart {
+    Name name;
+    u64 tsc_hz;
+    u64 life;          ///< From 1.
+    u64 unix_seconds;  ///< UTC by the host's RTC, or 0 if that gave no valid time...
+    u64 unix_tsc;      ///< ...when the TSC read this.
+    Region memory;     ///< Zeroed, and not executable.
+    char command_line[max_command_line + 1];  ///< Ends in a zero.
+};
+
 /// What a VMM and root both write. It starts as zeroes, and ends after the last vCPU's counters.
 struct GuestControl {
     /// Root adds one and signals the VMM to have the guest's power button pressed.
@@ -255,6 +266,7 @@ struct ConsoleStart {
     u64 tsc_hz;
     u32 client_count;
     u32 guest_end;  ///< Drivers and other services follow the guests.
+    u32 component_count;  ///< So many of the last guests are users' components, and have no VMM.
     u32 attached;   ///< The guest that is attached at first, or 0.
     Name names[max_clients];
     u32 first_net_service, net_service_count;  ///< Clients. Each has a NetView.
@@ -263,7 +275,7 @@ struct ConsoleStart {
     constexpr u64 lasting_size() const { return page_size + client_count * (32 * KiB); }
 };
 
-static_assert(sizeof(GuestStart) == 11088 && sizeof(SerialStart) == 8 &&
+static_assert(sizeof(GuestStart) == 11088 && sizeof(ComponentStart) == 4176 && sizeof(SerialStart) == 8 &&
               sizeof(ConsoleStart) == 3200 &&
               sizeof(GuestControl) == GuestControl::size_for(max_vcpus));
 static_assert(channel_address + ConsoleStart::max_clients * sizeof(ConsoleChannel) <= thread_area);

@@ -42,6 +42,11 @@ struct Context {
         return client >= ConsoleStart::first_guest && client < start.guest_end;
     }
 
+    /// The other guests are users' own components.
+    bool has_vmm(u32 client) const {
+        return is_guest(client) && client < start.guest_end - start.component_count;
+    }
+
     u32 find_guest(std::string_view name) const {
         for (u32 client = ConsoleStart::first_guest; client < start.guest_end; ++client) {
             if (name_of(client) == name)

@@ -17,11 +17,13 @@ Multiplexer::Multiplexer(Context& context)
         if (client == ConsoleStart::root)
             root_ = &sources_[source_count_];
         Lasting::Client& histories = context.lasting.clients[client];
-        sources_[source_count_++] = {context.reader(client, &ConsoleChannel::log), &histories.log,
-                                     client, context.is_guest(client) ? "/vmm" : ""};
+        // A component's log and its output have one tag, and so one history.
+        bool is_component = context.is_guest(client) && !context.has_vmm(client);
+        sources_[source_count_++] = {context.reader(client, &ConsoleChannel::log), is_component ? &histories.output : &histories.log,
+                                     client, context.has_vmm(client) ? "/vmm" : ""};
         if (context.is_guest(client))
             sources_[source_count_++] = {context.reader(client, &ConsoleChannel::output),
-                                         &histories.output, client};
+                                         &histories.output, client, "", true};
     }
 }
 
@@ -93,7 +95,7 @@ void Multiplexer::encode(Source& source, u8 byte) {
     bool is_guest = context_.is_guest(source.client), started = false;
     if (is_guest && serial_.attached() == Line::prompt)
         return;
-    if (is_guest && source.client == serial_.attached() && source.suffix.empty()) {
+    if (source.is_output && source.client == serial_.attached()) {
         started = serial_.put_raw(&source, byte);
     } else {
         source.filter.put(byte, [&](u8 text) {

@@ -20,6 +20,7 @@ private:
         History* history = nullptr;
         u32 client = 0;
         std::string_view suffix;
+        bool is_output = false;  ///< Of a guest, as opposed to a log.
         TextFilter filter;
     };
 

@@ -138,7 +138,7 @@ Result<void, AnswerText> Shell::start_log(string_view name) {
     constexpr string_view suffix = "/vmm";
     bool of_vmm = name.ends_with(suffix);
     u32 component = TRY(find("log", name.substr(0, name.size() - (of_vmm ? suffix.size() : 0))));
-    if (of_vmm && !context_.is_guest(component))
+    if (of_vmm && !context_.has_vmm(component))
         return AnswerText("only a guest has a VMM; leave out \"{}\"", suffix);
 
     const Lasting::Client& histories = context_.lasting.clients[component];
@@ -263,7 +263,7 @@ std::optional<Answer> Shell::next_row() {
     if (!entry)
         return std::nullopt;
     return line(table_.row({component, component_name(component), *entry, *summary,
-                            context_.is_guest(component), position_++ == count}));
+                            context_.is_guest(component), context_.has_vmm(component), position_++ == count}));
 }
 
 std::optional<Answer> Shell::line_or_end(const std::optional<AnswerText>& text) {

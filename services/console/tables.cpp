@@ -19,7 +19,7 @@ constexpr string_view exit_names[] = {
 static_assert(std::size(exit_names) == size_t(Exit::invalid_state) + 1);
 
 string_view kind_of(const Table::Row& row) {
-    return row.is_guest ? "guest" : "service";
+    return row.has_vmm ? "guest" : row.is_guest ? "component" : "service";
 }
 
 string_view state_of(const Table::Row& row) {
@@ -44,7 +44,7 @@ AnswerText json_row(const Table::Row& row, bool has_usage) {
         text.append(",\"uptime_us\":{},\"cpu_us\":{},\"own_memory\":{},\"kernel_memory\":{},"
                     "\"exits\":{}",
                     usage.uptime_us, usage.cpu_us, usage.own_memory, usage.kernel_memory, '{');
-        for (size_t reason = 0; row.is_guest && reason < std::size(exit_names); ++reason)
+        for (size_t reason = 0; row.has_vmm && reason < std::size(exit_names); ++reason)
             text.append("{}\"{}\":{}", reason ? "," : "", exit_names[reason], usage.exits[reason]);
         text.append("}");
         if (row.component == ConsoleStart::root)
@@ -106,7 +106,7 @@ AnswerText Table::head() const {
     if (is_json)
         return AnswerText("[");
     AnswerText text = padded("NAME", name_width + 2);
-    text.append("KIND     STATE         MEMORY {}",
+    text.append("KIND       STATE         MEMORY {}",
                 has_usage ? "       UPTIME      CPU TIME        OWN    KERNEL  EXITS"
                           : " STARTS CRASHES  HOST CPUS");
     return text;
@@ -116,7 +116,7 @@ AnswerText Table::row(const Row& row) const {
     if (is_json)
         return json_row(row, has_usage);
     AnswerText text = padded(row.name, name_width + 2);
-    text.append("{}{}{:7} MiB ", padded(kind_of(row), 9), padded(state_of(row), 9),
+    text.append("{}{}{:7} MiB ", padded(kind_of(row), 11), padded(state_of(row), 9),
                 row.status.memory / MiB);
     if (has_usage)
         append_usage(text, row.status.usage);

@@ -19,7 +19,7 @@ struct Table {
         std::string_view name;
         const ComponentStatus& status;
         const SystemStatus::Summary& summary;
-        bool is_guest, is_last;
+        bool is_guest, has_vmm, is_last;
     };
 
     AnswerText head() const;
