@@ -5,7 +5,7 @@ LEAST_COVERAGE := 90
 CLANG_FORMAT ?= $(call llvm_tool,clang-format)
 PYTEST_FLAGS ?=
 
-source_folders := $(wildcard include kernel lib root vmm drivers services guest tools test)
+source_folders := $(wildcard include kernel lib root vmm drivers services guest tools test examples)
 sources_named = $(shell find $(source_folders) $(patsubst %,-name '*.%' -o,$1) -false)
 venv := $(BUILD)/venv
 other_toolchain := $(filter-out $(TOOLCHAIN),gcc clang)

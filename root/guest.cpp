@@ -10,12 +10,12 @@ Guest::Guest(Memory& memory, Terminal& terminal, Devices& devices, Storage& stor
       module_number_(module_number), client_(terminal.add_guest(module)),
       disks_(storage.add_guest(module, client_)),
       process_(memory, {.name = module.name,
-                    .program = module.is_vm() ? "vmm" : module.name.view(),
-                    .image = memory.module(module_number),
-                    .quota_pages = vmm_quota_pages(module, module.function_count) +
-                                   Trust::vmm_quota_pages(memory, module),
-                    .share = {module.priority, module.budget_percent, module.period_ms},
-                    .handler_cpus = {cpus_, module.is_vm() ? module.cpu_count : 0U}}),
+                        .program = module.is_vm() ? "vmm" : module.name.view(),
+                        .image = memory.module(module_number),
+                        .quota_pages = vmm_quota_pages(module, module.function_count) +
+                                       Trust::vmm_quota_pages(memory, module),
+                        .share = {module.priority, module.budget_percent, module.period_ms},
+                        .handler_cpus = {cpus_, module.is_vm() ? module.cpu_count : 0U}}),
       holding_(memory, devices, {pci::Owner::Kind::guest, module.name, client_}),
       life_(module.restart, module.stop_timeout_ms) {
     networks.add_guest(module, client_);
@@ -36,8 +36,8 @@ void Guest::open() {
     assigned_ = assignment_.open(process_, terminal_.wakeup(client_), module_.memory);
     for (const Holding::Function& function : holding_.functions()) {
         if (assigned_ && !function.control.can_reset())
-            log("{}: device {} has no reset, and keeps its state when the guest restarts",
-                title(), pci_name(function.entry.device));
+            log("{}: device {} has no reset, and keeps its state when the guest restarts", title(),
+                pci_name(function.entry.device));
     }
 }
 
@@ -188,8 +188,14 @@ void Guest::announce(const Farewell& farewell) {
     case End::refused:
         return log("{}: refused: module {}: {} last line says why", title(), module_number_,
                    module_.is_vm() ? "its VMM cannot boot it; the VMM's" : "its");
-    case End::reboot: return log("{}: {}", title(), was_told_to ? "stopped" : module_.is_vm() ? "rebooting" : "starts again");
-    case End::powered_off: log("{}: {}", title(), module_.is_vm() ? "powered off" : "finished"); break;
+    case End::reboot:
+        return log("{}: {}", title(),
+                   was_told_to       ? "stopped"
+                   : module_.is_vm() ? "rebooting"
+                                     : "starts again");
+    case End::powered_off:
+        log("{}: {}", title(), module_.is_vm() ? "powered off" : "finished");
+        break;
     case End::crashed: log_crash(title(), farewell.cause, farewell.backtrace);
     }
     if (was_told_to)

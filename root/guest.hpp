@@ -1,5 +1,5 @@
-// One guest and its VMM, through all of their lives. A user's own component is a guest without a VM:
-// its program takes the VMM's place, and has the RAM for itself.
+// One guest and its VMM, through all of their lives. A user's own component is a guest without a
+// VM: its program takes the VMM's place, and has the RAM for itself.
 #pragma once
 
 #include "root/assignment.hpp"

@@ -219,7 +219,11 @@ constexpr Key for_driver_vm(string_view name, decltype(Key::read) read) {
 }
 
 constexpr Key for_workload(string_view name, decltype(Key::read) read, bool required = false) {
-    return {.role = Role::guest, .name = name, .read = read, .required = required, .is_for_components = true};
+    return {.role = Role::guest,
+            .name = name,
+            .read = read,
+            .required = required,
+            .is_for_components = true};
 }
 
 constexpr Key all_keys[] = {
@@ -343,7 +347,8 @@ Checked check_keys(const Module& module) {
     if ((module.is_vm() || module.is_workload()) && std::ranges::count(drivers, module.name.view()))
         return name_is_reserved(module.name);
     // A backtrace names a native program by its module's name.
-    bool is_native = (module.role == Role::component || module.role == Role::driver) && !module.is_vm();
+    bool is_native =
+        (module.role == Role::component || module.role == Role::driver) && !module.is_vm();
     if (is_native && module.name.view() == "vmm")
         return name_is_reserved(module.name);
     if (module.role == Role::driver)

@@ -8,7 +8,19 @@
 
 namespace cairn::root {
 
-enum class Role : u8 { none, root, serial, console, blksvc, driver, network, guest, component, trusted, file };
+enum class Role : u8 {
+    none,
+    root,
+    serial,
+    console,
+    blksvc,
+    driver,
+    network,
+    guest,
+    component,
+    trusted,
+    file
+};
 enum class Protocol : u8 { none, block, net };
 
 inline constexpr SerialStart default_serial{.port = 0x3f8, .baud = 115200};
@@ -142,7 +154,8 @@ struct Module {
 
     bool is_vm() const { return role == Role::guest || is_driver_vm(); }
 
-    /// Whether it is what the machine is there for. Root treats a component as a guest without a VM.
+    /// Whether it is what the machine is there for. Root treats a component as a guest without a
+    /// VM.
     bool is_workload() const { return role == Role::guest || role == Role::component; }
 
     /// What a message calls it, before its name. Empty for the roles that have no name.

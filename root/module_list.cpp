@@ -67,8 +67,8 @@ private:
                            printable(word));
         }
         constexpr std::pair<string_view, Role> roles[] = {
-            {"serial", Role::serial},   {"console", Role::console}, {"blksvc", Role::blksvc},
-            {"driver", Role::driver},   {"guest", Role::guest},     {"network", Role::network},
+            {"serial", Role::serial},       {"console", Role::console}, {"blksvc", Role::blksvc},
+            {"driver", Role::driver},       {"guest", Role::guest},     {"network", Role::network},
             {"component", Role::component}, {"trusted", Role::trusted}, {"file", Role::file}};
         for (auto [name, role] : roles) {
             if (word == name) {
@@ -76,8 +76,8 @@ private:
                 return {};
             }
         }
-        constexpr string_view fix =
-            "start the line with serial, console, blksvc, driver, network, guest, component, trusted or file";
+        constexpr string_view fix = "start the line with serial, console, blksvc, driver, network, "
+                                    "guest, component, trusted or file";
         if (word.empty())
             return problem("", "the role is missing; {}", fix);
         return problem("", "unknown role \"{}\"; {}", printable(word), fix);
@@ -90,9 +90,9 @@ private:
                            decoded.error());
         size_t equals = decoded->find('=');
         if (equals == string_view::npos)
-            return problem(
-                "", "\"{}\" is not key=value; put no spaces around \"=\"{}", printable(*decoded),
-                module_.is_workload() ? ", and \"--\" before the command line" : "");
+            return problem("", "\"{}\" is not key=value; put no spaces around \"=\"{}",
+                           printable(*decoded),
+                           module_.is_workload() ? ", and \"--\" before the command line" : "");
 
         string_view name = decoded->substr(0, equals), value = decoded->substr(equals + 1);
         for (const Key& key : keys()) {
@@ -111,8 +111,9 @@ private:
     Checked read_command_line() {
         module_.command_line = std::exchange(words_, Words("")).rest();
         if (!module_.is_vm() && !module_.is_workload())
-            return problem("--", "only a guest, a component or a driver with a kernel has a command line; "
-                                 "remove \"--\" and what follows");
+            return problem(
+                "--", "only a guest, a component or a driver with a kernel has a command line; "
+                      "remove \"--\" and what follows");
         auto decoded = decode_command_line(Words(module_.command_line), buffer_);
         if (!decoded && decoded.error() == WordError::too_long)
             return problem("--", "the command line is too long; shorten it to {} bytes",
@@ -218,7 +219,8 @@ Checked ModuleList::check_unique(size_t index) const {
         peers += other.is_workload();
     }
     if (module.is_workload() && peers == max_guests)
-        return problem("", "there are too many guests; use at most {}, components included", max_guests);
+        return problem("", "there are too many guests; use at most {}, components included",
+                       max_guests);
     return {};
 }
 

@@ -91,13 +91,14 @@ void Supervisor::open_services(const ModuleList& list) {
 
 void Supervisor::add_guests(const ModuleList& list) {
     for (Role role : {Role::guest, Role::component}) {  // As ConsoleStart has them.
-    for (size_t number = 0; number < list.modules().size(); ++number) {
-        const Module& module = list.modules()[number];
-        if (module.role != role || module.problem)
-            continue;
-        guests_ = std::span(slots_, guests_.size() + 1);
-        guests_.back().emplace(memory_, terminal_, devices_, storage_, networks_, module, number);
-    }
+        for (size_t number = 0; number < list.modules().size(); ++number) {
+            const Module& module = list.modules()[number];
+            if (module.role != role || module.problem)
+                continue;
+            guests_ = std::span(slots_, guests_.size() + 1);
+            guests_.back().emplace(memory_, terminal_, devices_, storage_, networks_, module,
+                                   number);
+        }
     }
 
     Placer placer(u16(boot_info().cpu_count), [](u16 cpu) { return !is_second_thread(cpu); });

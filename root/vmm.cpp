@@ -83,7 +83,8 @@ Result<GuestControl*> furnish_component(Process& component, const Module& module
         return Error::bad_argument;
     start.memory = {guest_ram_address, module.memory};
     TRY(component.map_ram(start.memory.address, read_write));
-    auto control = TRY(component.map_private(control_address, GuestControl::size_for(0), read_write));
+    auto control =
+        TRY(component.map_private(control_address, GuestControl::size_for(0), read_write));
     return reinterpret_cast<GuestControl*>(control.data());
 }
 

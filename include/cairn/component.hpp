@@ -266,17 +266,17 @@ struct ConsoleStart {
     u64 tsc_hz;
     u32 client_count;
     u32 guest_end;  ///< Drivers and other services follow the guests.
-    u32 component_count;  ///< So many of the last guests are users' components, and have no VMM.
     u32 attached;   ///< The guest that is attached at first, or 0.
     Name names[max_clients];
     u32 first_net_service, net_service_count;  ///< Clients. Each has a NetView.
+    u32 component_count;  ///< So many of the last guests are users' components, and have no VMM.
 
     /// Of the memory at `lasting_address`, which starts as zeroes.
     constexpr u64 lasting_size() const { return page_size + client_count * (32 * KiB); }
 };
 
-static_assert(sizeof(GuestStart) == 11088 && sizeof(ComponentStart) == 4176 && sizeof(SerialStart) == 8 &&
-              sizeof(ConsoleStart) == 3200 &&
+static_assert(sizeof(GuestStart) == 11088 && sizeof(ComponentStart) == 4176 &&
+              sizeof(SerialStart) == 8 && sizeof(ConsoleStart) == 3200 &&
               sizeof(GuestControl) == GuestControl::size_for(max_vcpus));
 static_assert(channel_address + ConsoleStart::max_clients * sizeof(ConsoleChannel) <= thread_area);
 

@@ -38,7 +38,7 @@ public:
         if (!header || header->magic != magic || header->word_class != class_64 ||
             header->type != executable || header->machine != machine_x86_64 ||
             header->segment_size != sizeof(Segment64) || header->entry < page_size ||
- header->entry >= limit ||
+            header->entry >= limit ||
             !fits(header->segments_offset, header->segment_count * sizeof(Segment64), file.size()))
             return std::nullopt;
 

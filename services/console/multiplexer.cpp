@@ -19,8 +19,9 @@ Multiplexer::Multiplexer(Context& context)
         Lasting::Client& histories = context.lasting.clients[client];
         // A component's log and its output have one tag, and so one history.
         bool is_component = context.is_guest(client) && !context.has_vmm(client);
-        sources_[source_count_++] = {context.reader(client, &ConsoleChannel::log), is_component ? &histories.output : &histories.log,
-                                     client, context.has_vmm(client) ? "/vmm" : ""};
+        sources_[source_count_++] = {context.reader(client, &ConsoleChannel::log),
+                                     is_component ? &histories.output : &histories.log, client,
+                                     context.has_vmm(client) ? "/vmm" : ""};
         if (context.is_guest(client))
             sources_[source_count_++] = {context.reader(client, &ConsoleChannel::output),
                                          &histories.output, client, "", true};

@@ -263,7 +263,8 @@ std::optional<Answer> Shell::next_row() {
     if (!entry)
         return std::nullopt;
     return line(table_.row({component, component_name(component), *entry, *summary,
-                            context_.is_guest(component), context_.has_vmm(component), position_++ == count}));
+                            context_.is_guest(component), context_.has_vmm(component),
+                            position_++ == count}));
 }
 
 std::optional<Answer> Shell::line_or_end(const std::optional<AnswerText>& text) {

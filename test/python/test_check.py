@@ -11,7 +11,7 @@ import pytest
 from cairn.build import Build
 from cairn.module_list import compile_system
 from cairn.system_file import read_system
-from harness import BUILD, SOURCE
+from harness import BUILD, SOURCE, STAND_IN
 
 KERNEL = BUILD / "guest/vmlinuz"
 GUEST = '[[guest]]\nname = "web"\nkernel = "vmlinuz"\n'
@@ -70,6 +70,7 @@ def test_the_examples_pass_the_check(example):
     text = (SOURCE / "examples" / example / "system.toml").read_text()
     for made in re.findall(r"-o (build/\S+)", text):  # By the commands in its comment.
         text = text.replace(f'{made}"', 'build/test/trusted/curl.img"')
+    text = re.sub(r'(?m)^program = "build/.*', f'program = "{STAND_IN}"', text)
     result = check(text.replace("../../build", str(BUILD)))
     assert result.returncode == 0, result.stderr
 

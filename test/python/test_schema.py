@@ -12,7 +12,7 @@ from cairn import keys
 from cairn.build import Build
 from cairn.commands import checked_system
 from cairn.errors import RefusedError
-from harness import BUILD, SOURCE, linux, outcome, toml
+from harness import BUILD, SOURCE, STAND_IN, linux, outcome, toml
 
 SCHEMA = json.loads(keys.schema_text())
 VALIDATOR = Draft7Validator(SCHEMA)
@@ -23,6 +23,7 @@ FORWARDING = {**NETWORKED, "network": [{"name": "lan", "forward": [{"port": 80, 
 STORING = {"guest": [{**WEB, "disks": [{"partition": "data"}]}]}
 BUSYBOX = {"program": "/bin/busybox", "root": str(linux()["initrd"])}
 DRIVING = {"guest": [WEB], "driver": [{"name": "vmx", "serves": "net", "pci": ["15ad:07b0"]}]}
+OWN = {"component": [{"name": "own", "program": str(STAND_IN)}]}
 
 # For each kind of table: its keys, a good system that has one, and the way to it.
 TABLES = {
@@ -33,6 +34,7 @@ TABLES = {
     "trusted": (keys.TRUSTED, {"guest": [{**WEB, "trusted": [BUSYBOX]}]}, ("guest", "trusted")),
     "network": (keys.NETWORK, NETWORKED, ("network",)),
     "forward": (keys.FORWARD, FORWARDING, ("network", "forward")),
+    "component": (keys.COMPONENT, OWN, ("component",)),
     "driver": (keys.DRIVER, DRIVING, ("driver",)),
 }
 each_table = pytest.mark.parametrize(("known", "good", "way"), TABLES.values(), ids=list(TABLES))

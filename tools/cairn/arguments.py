@@ -268,6 +268,7 @@ def make_parser() -> Parser:
 
     add_disk_commands(command("disk", None, "make and change GPT disk images"))
     add_image_commands(command("image", None, "build a guest's initrd or root file system"))
+    command("sdk", commands.sdk, "print the folder of the SDK, for components of your own")
     command("schema", commands.schema, "print the system file's JSON Schema, for editors")
     shells = command("completion", completion, "print a script for a shell's Tab key")
 
@@ -301,6 +302,9 @@ def make_parser() -> Parser:
         help="the NIC of networks whose uplink names no driver (default: a driver VM's, or e1000e)",
     )
     backtrace.add_argument("log", metavar="LOG", help="saved console output, or - for stdin")
+    backtrace.add_argument(
+        "--system", type=Path, metavar="FILE", help="the system file, if it has programs of yours"
+    )
     shells.add_argument("shell", choices=SCRIPTS, help="the shell")
     shells.add_argument("--line", help=argparse.SUPPRESS)  # How the scripts ask.
     return parser

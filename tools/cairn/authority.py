@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cairn.build import Build
 from cairn.data_plane import (
+    add_lone_drivers,
     add_networks,
     add_sockets,
     add_storage,
@@ -45,7 +46,7 @@ DEFAULT_PRIORITY = 16
 
 def add_base(graph: Graph, system: System) -> None:
     graph.images |= {"kernel": "kernel", "root": "root"}
-    for guest in system.guests:
+    for guest in system.workloads():
         graph.relies(guest, "kernel", EVERYTHING)
         graph.relies(guest, "root", EVERYTHING)
 
@@ -67,13 +68,20 @@ def add_functions(graph: Graph, name: str, vmm: str, functions: str, cpus: int) 
 
 
 def add_guests(graph: Graph, system: System) -> None:
-    add_program(graph, "vmm", {vmm_of(guest): 1 + guest.cpus for guest in system.guests})
+    if system.guests:
+        add_program(graph, "vmm", {vmm_of(guest): 1 + guest.cpus for guest in system.guests})
     for guest in system.guests:
         add_vm(graph, guest.name, vmm_of(guest), guest.memory, guest.cpus)
         graph.relies(guest, vmm_of(guest), EVERYTHING)
         if guest.pci:
             add_functions(graph, guest.name, vmm_of(guest), ", ".join(guest.pci), guest.cpus)
             graph.relies(guest, device_of(guest.name), EVERYTHING)
+
+
+def add_components(graph: Graph, system: System) -> None:
+    for each in system.components:
+        add_program(graph, each.name, {each.name: 1})
+        graph.add(f"RAM of {each.name}", Kind.MEMORY, {each.name: READ_WRITE}, each.memory)
 
 
 def add_driver_vms(graph: Graph, system: System) -> None:
@@ -115,27 +123,27 @@ def add_console(graph: Graph, system: System) -> None:
     graph.add("the UART's interrupt", Kind.INTERRUPT, {"serial": ()})
 
     graph.add("wake-up of console", Kind.SEMAPHORE, {"console": UP_DOWN})
-    for client in ["serial", *map(vmm_of, system.guests)]:
+    for client in ["serial", *map(vmm_of, system.workloads())]:
         add_console_client(graph, client)
     graph.add("channel of root", Kind.MEMORY, {"console": READ_WRITE}, CHANNEL_SIZE)
     graph.add("wake-up of root", Kind.SEMAPHORE, {"console": UP})
     graph.add("commands to root", Kind.PORTAL, {"console": ("call",)})
     graph.add("system status", Kind.MEMORY, {"console": READ}, None)
     graph.add("log history", Kind.MEMORY, {"console": READ_WRITE}, None)
-    for guest in system.guests:
+    for guest in system.workloads():
         graph.relies(guest, "console", MANAGEMENT)
         graph.relies(guest, "serial", MANAGEMENT)
 
 
 def add_manager(graph: Graph, system: System) -> None:
     """The second line is there even if no guest has it. One that does shares its semaphore."""
-    managers = [guest for guest in system.guests if guest.manage]
+    managers = [guest for guest in system.workloads() if guest.manage]
     holders = dict.fromkeys([*map(vmm_of, managers), "console"], READ_WRITE)
     graph.add("management channel", Kind.MEMORY, holders, CHANNEL_SIZE)
     if not managers:
         graph.add("wake-up of no manager", Kind.SEMAPHORE, {"console": UP})
     for manager in managers:
-        for guest in system.guests:
+        for guest in system.workloads():
             relies_on_guest(graph, guest, manager, MANAGEMENT)
 
 
@@ -156,8 +164,8 @@ def add_scheduling(graph: Graph, system: System) -> None:
     def percent(guest: Guest) -> int:
         return int((guest.budget or "100").removesuffix("%"))
 
-    for guest in system.guests:
-        above = [other for other in system.guests if priority(other) > priority(guest)]
+    for guest in system.workloads():
+        above = [other for other in system.workloads() if priority(other) > priority(guest)]
         for cpu in guest.host_cpus or [None]:
             shares = {other: percent(other) * most_vcpus_on(other, cpu) for other in above}
             if sum(shares.values()) >= 100:
@@ -173,12 +181,14 @@ def add_timer(graph: Graph, _: System) -> None:
 PARTS: list[Callable[[Graph, System], None]] = [
     add_base,
     add_guests,
+    add_components,
     add_driver_vms,
     add_files,
     add_console,
     add_manager,
     add_storage,
     add_networks,
+    add_lone_drivers,
     add_sockets,
     add_scheduling,
     add_timer,
@@ -186,7 +196,8 @@ PARTS: list[Callable[[Graph, System], None]] = [
 
 
 def make_graph(system: System, build: Build, nic: str | None) -> Graph:
-    graph = Graph(build, usual_nic_driver(system, nic))
+    own_programs = {owner.name: path for owner, path in system.programs().items()}
+    graph = Graph(build, usual_nic_driver(system, nic), own_programs)
     for add_part in PARTS:
         add_part(graph, system)
     return graph

@@ -16,10 +16,13 @@ from pathlib import Path
 
 from cairn.build import Build
 from cairn.errors import RefusedError, find_program
+from cairn.system import System
 from cairn.wire import RAW, TAGGED, Decoder, Notice
 
 HEX = "0x[0-9a-f]{1,16}"
-LINE = re.compile(rf"backtrace of ([a-z][a-z0-9_-]{{0,31}})(?:/\d+)?: ({HEX})((?: \+{HEX}={HEX})*)")
+LINE = re.compile(
+    rf"backtrace of ([A-Za-z0-9][A-Za-z0-9_.-]{{0,31}})(?:/\d+)?: ({HEX})((?: \+{HEX}={HEX})*)"
+)
 WRITERS = ("root", "kernel")
 RETURN_ADDRESS_SIZE = 8
 
@@ -43,8 +46,25 @@ class Frame:
         return max(0, self.address - self.is_return)
 
 
+@dataclass(frozen=True)
+class Symbols:
+    """Finds the file of a program that a backtrace names."""
+
+    build: Build
+    system: System | None = None
+
+    def file_of(self, name: str) -> Path:
+        programs = self.system.programs() if self.system else {}
+        own = next((path for owner, path in programs.items() if owner.name == name), None)
+        if not own and not (self.build.folder / "boot" / name).exists():
+            raise RefusedError(f"{name} is no part of Cairn; if it is yours, add --system FILE")
+        return own.resolve() if own else self.build.product(f"cairn/{name}")
+
+
 def is_crash(notice: Notice) -> bool:
-    return notice.channel == "root" and bool(re.match(r"(guest )?[\w./-]+: crashed: ", notice.line))
+    return notice.channel == "root" and bool(
+        re.match(r"(guest |component )?[\w./-]+: crashed: ", notice.line)
+    )
 
 
 def is_panic(notice: Notice) -> bool:
@@ -156,8 +176,8 @@ def locate(image: Path, frames: list[Frame]) -> list[list[str]]:
     return [inlined if len(inlined) > 1 else plain for inlined, plain in pairs]
 
 
-def describe(backtrace: Backtrace, build: Build) -> list[str]:
-    image = build.product(f"cairn/{backtrace.image}")
+def describe(backtrace: Backtrace, symbols: Symbols) -> list[str]:
+    image = symbols.file_of(backtrace.image)
     frames = unwind(backtrace, frame_sizes(image))
     lines = []
     for number, (frame, places) in enumerate(zip(frames, locate(image, frames), strict=True)):
@@ -180,11 +200,11 @@ def notices_in(log: bytes) -> Iterator[Notice]:
             yield Notice(tagged[1], tagged[2].rstrip())
 
 
-def explain_log(log: bytes, build: Build) -> Iterator[str]:
+def explain_log(log: bytes, symbols: Symbols) -> Iterator[str]:
     """The reports of crashes and their backtraces, in the log's order."""
     for notice in notices_in(log):
         if is_crash(notice) or is_panic(notice):
             yield f"[{notice.channel}] {notice.line}"
         elif backtrace := parse_backtrace(notice):
             yield f"[{notice.channel}] backtrace of {backtrace.image}:"
-            yield from (f"  {line}" for line in describe(backtrace, build))
+            yield from (f"  {line}" for line in describe(backtrace, symbols))

@@ -120,7 +120,7 @@ def check_uplinks(system: System, _: Build, problems: Problems) -> None:
 
 
 def check_driver_images(system: System, build: Build, problems: Problems) -> None:
-    for driver in system.drivers:
+    for driver in system.driver_vms():
         try:
             image_for(driver, build)
         except RefusedError as error:
@@ -129,12 +129,14 @@ def check_driver_images(system: System, build: Build, problems: Problems) -> Non
 
 
 def payloads(system: System, build: Build) -> Iterator[tuple[Guest | Driver, Path, list[int]]]:
-    """Each VM's kernel, and the sizes of its memory, its initrd and its command line."""
+    """Each program, and each VM's kernel with the sizes of its memory, initrd and command line."""
+    for owner, program in system.programs().items():
+        yield owner, program, []
     for guest in system.guests:
         if guest.kernel:
             initrd_size = guest.initrd.stat().st_size if guest.initrd else 0
             yield guest, guest.kernel, [guest.memory, initrd_size, len(guest.cmdline.encode())]
-    for driver in system.drivers:
+    for driver in system.driver_vms():
         image = image_for(driver, build)
         yield driver, image.kernel, [image.memory, len(image.initrd), len(image.cmdline.encode())]
 
@@ -145,7 +147,7 @@ def check_kernels(system: System, build: Build, problems: Problems) -> None:
         origin = system.origin(vm)
         for finding in findings(program, str(kernel), *map(str, sizes)):
             key, _, message = finding.partition(": ")
-            subject = f"kernel {quoted(kernel)}" if key == "kernel" else key
+            subject = f"{key} {quoted(kernel)}" if key in ("kernel", "program") else key
             problems.add((*origin, key), f"{origin[0]} {quoted(vm.name)}: {subject}: {message}")
 
 

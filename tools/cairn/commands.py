@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cairn import emulator
 from cairn.authority import make_graph
-from cairn.backtrace import explain_log
+from cairn.backtrace import Symbols, explain_log
 from cairn.build import Build
 from cairn.check import check_system
 from cairn.control import serve_control
@@ -45,7 +45,7 @@ def checked_system(path: Path, build: Build) -> System:
 
 
 def attached_guest(system: System, chosen: str | None, *, first_of_many: bool) -> str | None:
-    names = [guest.name for guest in system.guests]
+    names = [guest.name for guest in system.workloads()]
     if chosen is None:
         return names[0] if len(names) == 1 or first_of_many else None
     if chosen not in names:
@@ -87,7 +87,9 @@ def time_limit(seconds: float | None, outcome: str) -> Iterator[None]:
 
 def check(options: argparse.Namespace, build: Build) -> int:
     system = checked_system(options.file, build)
-    guests = ", ".join(f"{guest.name} ({format_size(guest.memory)})" for guest in system.guests)
+    guests = ", ".join(
+        f"{guest.name} ({format_size(guest.memory)})" for guest in system.workloads()
+    )
     print(printable(f"{system.document.path}: ok: {guests}"))
     return 0
 
@@ -131,7 +133,7 @@ def run(options: argparse.Namespace, build: Build) -> int:
                 "Booting. Ctrl-] q leaves; Ctrl-] n attaches the next guest; Ctrl-] m manages.",
                 flush=True,
             )
-        session = Session(keyboard, display, uplink, control, build, options.until)
+        session = Session(keyboard, display, uplink, control, Symbols(build, system), options.until)
         for boots in itertools.count():
             with emulator.boot(image, machine, rebooted=boots > 0) as running:
                 if (status := session.run(running)) is not None:
@@ -160,9 +162,15 @@ def schema(_options: argparse.Namespace, _build: Build) -> int:
     return 0
 
 
+def sdk(_: argparse.Namespace, build: Build) -> int:
+    print(build.product("sdk/mk/sdk.mk").parents[1])
+    return 0
+
+
 def backtrace(options: argparse.Namespace, build: Build) -> int:
     log = sys.stdin.buffer.read() if options.log == "-" else Path(options.log).read_bytes()
-    lines = list(explain_log(log, build))
+    system = read_system(options.system) if options.system else None
+    lines = list(explain_log(log, Symbols(build, system)))
     if not lines:
         raise RefusedError(
             f"{options.log}: no line starts with [root] or [kernel] and reports a crash; "

@@ -48,7 +48,7 @@ def add_channel(graph: Graph, name: str, client: str, server: str, size: int) ->
 def add_drivers(graph: Graph, system: System, names: list[str]) -> dict[str, str]:
     """Gives for each the holder of the data that it moves: its device, or a driver VM's VMM."""
     vms = running_driver_vms(graph, system)
-    for image in (*DISK_DRIVERS, *NIC_DRIVERS):
+    for image in (*DISK_DRIVERS, *NIC_DRIVERS, *graph.own_programs):
         if instances := [name for name in names if name.partition("/")[0] == image]:
             add_services(graph, image, instances)
     for name in names:
@@ -60,7 +60,7 @@ def add_drivers(graph: Graph, system: System, names: list[str]) -> dict[str, str
         graph.add(f"interrupt of {device}", Kind.INTERRUPT, {name: ()})
         holders = dict.fromkeys((name, device), READ_WRITE)
         graph.add(f"queues of {name}", Kind.MEMORY, holders, DRIVER_DMA_SIZE)
-        for guest in system.guests if system.allow_no_iommu else ():
+        for guest in system.workloads() if system.allow_no_iommu else ():
             relies_on_driver(graph, guest, name, EVERYTHING)
     return {name: name if name in vms else device_of(name) for name in names}
 
@@ -75,10 +75,15 @@ def relies_on_driver(graph: Graph, guest: Guest, driver: str, reach: Reach) -> N
 
 def running_driver_vms(graph: Graph, system: System) -> dict[str, Driver]:
     """By name: one for each NIC that a network uses, and one for all of a kind of controller."""
-    drivers = {driver.name: driver for driver in system.drivers}
+    drivers = {driver.name: driver for driver in system.driver_vms()}
     names = [name for name, driver in drivers.items() if driver.serves == "block"]
     names += (driver_for(graph, system, each) for each in system.networks if each.needs_uplink)
     return {name: drivers[stem] for name in names if (stem := name.partition("/")[0]) in drivers}
+
+
+def add_lone_drivers(graph: Graph, system: System) -> None:
+    """A user's drivers that serve nobody."""
+    add_drivers(graph, system, [driver.name for driver in system.drivers if not driver.serves])
 
 
 def add_controllers(graph: Graph, system: System) -> dict[str, str]:
@@ -129,7 +134,7 @@ def add_storage(graph: Graph, system: System) -> None:
                 writes = {} if shared.read_only else {Goal.INTEGRITY: label}
                 relies_on_guest(graph, guest, other, {Goal.SECRECY: label, **writes})
     if system.allow_no_iommu and system.has_partitions():
-        for guest in system.guests:
+        for guest in system.workloads():
             graph.relies(guest, "blksvc", EVERYTHING)  # Unlike netsvc, it names addresses.
 
 

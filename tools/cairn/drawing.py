@@ -106,7 +106,8 @@ def trust_table(graph: Graph, guest: str) -> list[str]:
     rows = [[f"{guest} trusts", *Goal, "lines", "third-party"]]
     for name, reach in graph.trust[guest].items():
         image = graph.images[name]
-        label = f"  {name}" if image or name in graph.devices else f"  {name} (a guest)"
+        note = " (yours)" if graph.is_own(name) else " (a guest)"
+        label = f"  {name}" if image or name in graph.devices else f"  {name}{note}"
         counts = numbers(code_size([image], graph.build)) if image else ["unknown"] * 2
         rows.append([label, *(reach.get(goal, "-") for goal in Goal), *counts])
     for purpose, base in trusted_bases(graph, guest).items():
@@ -154,7 +155,8 @@ def as_dot(graph: Graph) -> Iterator[str]:
         ]
         node, label = dot_string(f"guest {guest}"), dot_string(f"guest {guest} trusts", *lines)
         yield f"  {node} [shape=note, label={label}];"
-        yield f"  {dot_string(f'{guest}/vmm')} -> {node} [style=bold];"
+        process = guest if graph.is_own(guest) else f"{guest}/vmm"
+        yield f"  {dot_string(process)} -> {node} [style=bold];"
     yield "}"
 
 

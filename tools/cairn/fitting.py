@@ -11,6 +11,7 @@ from cairn.emulated_nic import NIC_IDS, Forward, default_nic
 from cairn.errors import RefusedError, quoted
 from cairn.footprint import Footprint
 from cairn.module_list import image_for
+from cairn.programs import data_size
 from cairn.sizes import GIBIBYTE, MEBIBYTE, PAGE, format_size, whole_mebibytes
 from cairn.system import Driver, Guest, Network, System, is_given
 
@@ -48,9 +49,9 @@ def machine_cpus(system: System, options: argparse.Namespace) -> int:
     if options.cpus is not None:
         return int(options.cpus)
     # With several CPUs the TSC no longer counts one CPU's instructions.
-    cpus = 1 if options.icount else min(max(g.cpus for g in system.guests), MOST_UNASKED_CPUS)
+    cpus = 1 if options.icount else min(max(g.cpus for g in system.workloads()), MOST_UNASKED_CPUS)
     most = emulator.BOCHS_MOST_CPUS if options.cpu == "intel" else emulator.MOST_CPUS
-    for guest in system.guests:
+    for guest in system.workloads():
         cpus = max(cpus, max(guest.host_cpus or [0]) + 1)
         if cpus > most:
             raise RefusedError(
@@ -87,7 +88,7 @@ def as_guest(driver: Driver, build: Build) -> Guest:
 
 
 def file_bytes(system: System, build: Build) -> int:
-    images = [image_for(driver, build) for driver in system.drivers]
+    images = [image_for(driver, build) for driver in system.driver_vms()]
     paths = {*system.files(), *(image.kernel for image in images)}
     return sum(path.stat().st_size for path in paths) + sum(len(each.initrd) for each in images)
 
@@ -108,13 +109,14 @@ def device_tables(system: System) -> int:
 def fitting_memory(system: System, build: Build, cpus: int, controllers: int = 0) -> int:
     uplinks = len({network.uplink for network in system.networks if network.needs_uplink})
     switches = len({network.process for network in system.networks})
-    driver_vms = [as_guest(driver, build) for driver in system.drivers for _ in driver.pci]
-    vms = [*system.guests, *driver_vms]
-    controllers += len(driver_vms)
+    driver_vms = [as_guest(driver, build) for driver in system.driver_vms() for _ in driver.pci]
+    vms = [*system.workloads(), *driver_vms]
+    controllers += sum(len(driver.pci) for driver in system.drivers)
     drivers = controllers + bool(system.disks()) + uplinks
     guests = sum(g.memory + MEMORY_PER_GUEST + g.cpus * MEMORY_PER_VCPU for g in vms)
     # UEFI's GRUB holds a file twice to move it.
     outside_pool = BASE_MEMORY + 2 * file_bytes(system, build) + guests
+    outside_pool += sum(map(data_size, system.programs().values()))
     outside_pool += disk_bytes(system) + drivers * MEMORY_PER_DRIVER
     outside_pool += (len(system.nics()) + uplinks) * MEMORY_PER_NIC + switches * MEMORY_PER_NETSVC
     outside_pool += sum(Footprint(guest).total for guest in system.guests if guest.trusted)
@@ -132,7 +134,7 @@ def machine_memory(system: System, build: Build, options: argparse.Namespace, cp
     controllers = len(options.disk) + bool(options.sata) + system.has_partitions()
     fitting = fitting_memory(system, build, cpus, controllers)
     if options.memory is None:
-        vms: list[Guest | Driver] = [*system.guests, *system.drivers]
+        vms: list[Guest | Driver] = [*system.workloads(), *system.drivers]
         greediest = max(vms, key=lambda vm: vm.memory or 0)
         memory, place = fitting, system.place(greediest, "memory")
     else:
@@ -232,7 +234,7 @@ def machine_nic(system: System, options: argparse.Namespace) -> str | None:
     """One for the first driver that an uplink names, or else one that a VM names by its ID."""
     if options.nic:
         return str(options.nic)
-    owners = system.device_owners()
+    owners: list[Guest | Driver] = [*system.guests, *system.drivers]
     given = {vm.name: nic for vm in owners for nic in NIC_IDS if is_given(vm, NIC_IDS[nic])}
     if not system.needs_uplink():
         # Arguments for QEMU may bring that NIC, and its ID must not match two.

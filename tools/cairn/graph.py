@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 
 from cairn.build import Build
 from cairn.programs import constant_segments
 from cairn.sizes import PAGE, whole_pages
-from cairn.system import Guest
+from cairn.system import Component, Guest
 
 CHANNEL_SIZE = 3 * PAGE
 
@@ -53,7 +54,8 @@ EVERYTHING: Reach = dict.fromkeys(Goal, WHOLE)
 class Graph:
     build: Build
     nic_driver: str  # For an uplink that names none.
-    # Each component's program. A guest's own system, or a device, has none that the build knows.
+    own_programs: dict[str, Path]  # Those of the user, by name.
+    # Each component's program. The build knows none for a guest's system, a device or a user's own.
     images: dict[str, str | None] = field(default_factory=dict)
     devices: list[str] = field(default_factory=list)
     resources: list[Resource] = field(default_factory=list)
@@ -81,6 +83,9 @@ class Graph:
             parts = dict.fromkeys([*known.get(goal, part).split(", "), part])
             known[goal] = WHOLE if WHOLE in parts else ", ".join(parts)
 
+    def is_own(self, component: str) -> bool:
+        return component.partition("/")[0] in self.own_programs
+
     def holders(self) -> list[str]:
         return list(dict.fromkeys(name for each in self.resources for name in each.holders))
 
@@ -90,16 +95,18 @@ class Graph:
 
 
 def vmm_of(guest: Guest) -> str:
-    return f"{guest.name}/vmm"
+    """A user's component is its own process."""
+    return guest.name if isinstance(guest, Component) else f"{guest.name}/vmm"
 
 
 def add_program(graph: Graph, image: str, threads: Mapping[str, int]) -> None:
     """What every component gets. `threads` names those that run this program."""
-    for is_code, size in constant_segments(image, graph.build):
+    own = graph.own_programs.get(image)
+    for is_code, size in constant_segments(own or graph.build.product(f"boot/{image}")):
         part, rights = ("code", ("read", "execute")) if is_code else ("constants", READ)
         add_constant(graph, f"{part} of {image}", list(threads), rights, size)
     for name, count in threads.items():
-        graph.images[name] = image
+        graph.images[name] = None if own else image
         graph.add(f"settings of {name}", Kind.MEMORY, {name: READ}, None)
         graph.add(f"data of {name}", Kind.MEMORY, {name: READ_WRITE}, None)
         # Each thread has one portal for its faults, and one to ask for its end.

@@ -128,6 +128,14 @@ example:
   cairn image root openssh-server -o debian.ext4
   cairn disk create disk.img root=debian.ext4:2G
 """,
+    "cairn sdk": """
+It has the headers, the library, a makefile fragment and an example.
+
+example:
+  cp -r "$(cairn sdk)/example" notes
+  make -C notes
+  cairn run notes
+""",
     "cairn schema": """
 An editor with a TOML language server then completes, explains and checks keys,
 if the system file's first line is: #:schema ./system.schema.json

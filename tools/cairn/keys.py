@@ -104,6 +104,17 @@ GUEST: Keys = {
     ),
 }
 
+COMPONENT: Keys = {
+    "name": Key(TEXT, "As for a guest.", example="notes"),
+    "program": Key(FILE, "A program that was built with the SDK.", example="build/notes"),
+    "cmdline": Key(TEXT, "Its arguments, which arrive byte for byte."),
+    "memory": Key(SIZE, 'What it gets beyond its program. Default: "2M".'),
+    **{
+        key: GUEST[key]
+        for key in ("host_cpus", "priority", "budget", "period", "restart", "stop_timeout")
+    },
+}
+
 FORWARD: Keys = {
     "port": Key(PORT, "A port of the machine's address.", example=8080),
     "to": Key(TARGET, 'A guest and its port, as in "web:80".', example="web:80"),
@@ -140,8 +151,10 @@ DRIVER: Keys = {
         ),
         '"net" makes its NIC an uplink; "block" offers the partitions on its disks.',
         example="net",
+        unless="program",
     ),
-    "pci": Key(FUNCTIONS, "Its devices, each of which gets a VM.", example=["15ad:07b0"]),
+    "pci": Key(FUNCTIONS, "Its devices, each of which gets an instance.", example=["15ad:07b0"]),
+    "program": Key(FILE, "A native driver that was built with the SDK, in place of a VM."),
     "modules": Key(one_or_more(TEXT), 'The kernel modules to load: "NAME PARAMETER=VALUE...".'),
     "firmware": Key(FOLDER, 'The folder with the modules\' firmware. Default: "/lib/firmware".'),
     "kernel": Key(FILE, "A bzImage, with its lib/modules. Default: Debian's generic kernel."),
@@ -166,12 +179,15 @@ SETTINGS: Keys = {
     ),
 }
 
-LISTS = {"guest": GUEST, "network": NETWORK, "driver": DRIVER}
+LISTS = {"guest": GUEST, "component": COMPONENT, "network": NETWORK, "driver": DRIVER}
 
 SYSTEM: Keys = {
-    "guest": Key(tables(GUEST), "A virtual machine.", example=[{"name": "web"}]),
+    "guest": Key(
+        tables(GUEST), "A virtual machine.", example=[{"name": "web"}], unless="component"
+    ),
+    "component": Key(tables(COMPONENT), "A native program of your own, without a VM."),
     "network": Key(tables(NETWORK), "A network between guests, or to the machine's NIC."),
-    "driver": Key(tables(DRIVER), "A VM whose Linux drives a NIC or a disk controller."),
+    "driver": Key(tables(DRIVER), "A VM whose Linux drives a device, or a driver of your own."),
     **SETTINGS,
 }
 

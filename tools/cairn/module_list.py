@@ -13,7 +13,7 @@ from cairn.document import KeyPath
 from cairn.driver_image import DriverImage, driver_image
 from cairn.image import Module, safe_name
 from cairn.sizes import format_size
-from cairn.system import Disk, Driver, Guest, Network, System
+from cairn.system import Component, Disk, Driver, Guest, Network, System
 from cairn.trusted_programs import Program
 
 OPTIONAL_KEYS = ("host_cpus", "priority", "budget", "period", "restart", "stop_timeout", "manage")
@@ -62,12 +62,11 @@ def disk_settings(disk: Disk, file_names: dict[Path, str]) -> Iterator[str]:
 
 
 def guest_line(guest: Guest, file_names: dict[Path, str]) -> str:
-    words = [
-        "guest",
-        f"name={encode(guest.name)}",
-        f"memory={format_size(guest.memory)}",
-        f"cpus={guest.cpus}",
-    ]
+    words = [f"name={encode(guest.name)}", f"memory={format_size(guest.memory)}"]
+    if isinstance(guest, Component):
+        words = ["component", *words]
+    else:
+        words = ["guest", *words, f"cpus={guest.cpus}"]
     if guest.kernel:
         words.append(f"kernel={file_names[guest.kernel]}")
     if guest.initrd:
@@ -154,9 +153,14 @@ class Files:
         return self._names[path, data]
 
 
-def driver_vms(system: System, build: Build, files: Files) -> Iterator[Entry]:
+def drivers(system: System, build: Build, files: Files) -> Iterator[Entry]:
     for index, driver in enumerate(system.drivers):
-        origin, image = ("driver", index), image_for(driver, build)
+        origin = ("driver", index)
+        if driver.program:
+            words = settings(driver, DRIVER_KEYS if driver.serves else ("name", "pci"))
+            yield Entry(Module(driver.program, " ".join(["driver", *words])), origin)
+            continue
+        image = image_for(driver, build)
         kernel = files.add((*origin, "kernel"), image.kernel)
         initrd = files.add((*origin, "modules"), Path(f"{driver.name}.img"), image.initrd)
         yield Entry(build.component("vmm", driver_line(driver, image, kernel, initrd)), origin)
@@ -172,13 +176,16 @@ def compile_system(system: System, build: Build, attached: str | None = None) ->
         for program in guest.trusted:
             origin = ("guest", index, "trusted", program.number)
             guests.append(Entry(trusted_module(guest.name, program), origin))
+    for component in system.components:
+        module = Module(component.program, guest_line(component, {}))
+        guests.append(Entry(module, system.origin(component)))
     console = f"console attach={encode(attached)}" if attached else "console"
     return [
         Entry(build.component("root", root_line(system))),
         Entry(build.component("serial", "serial")),
         Entry(build.component("console", console)),
         # Of two drivers with the same ID, the first gets the device.
-        *driver_vms(system, build, files),
+        *drivers(system, build, files),
         *storage(system, build),
         *networking(system, build),
         *guests,

@@ -1,11 +1,12 @@
-"""The sizes of the programs that the build made: in lines of code, and in memory."""
+"""The sizes of the programs: in lines of code, and in memory."""
 
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from cairn.build import Build
-from cairn.elf import EXECUTABLE, LOADED, WRITABLE, read_elf
+from cairn.elf import EXECUTABLE, LOADED, WRITABLE, Segment, read_elf
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,17 @@ def code_size(images: Iterable[str], build: Build) -> CodeSize:
     return CodeSize(sum(own.values()), sum(third_party.values()))
 
 
-def constant_segments(image: str, build: Build) -> Iterator[tuple[bool, int]]:
+def segments(program: Path) -> list[Segment]:
+    elf = read_elf(program.read_bytes())
+    return [each for each in elf.segments if each.kind == LOADED] if elf else []
+
+
+def constant_segments(program: Path) -> Iterator[tuple[bool, int]]:
     """For each read-only segment, whether it is code, and its size."""
-    elf = read_elf(build.product(f"boot/{image}").read_bytes())
-    for segment in elf.segments if elf else ():
-        if segment.kind == LOADED and not segment.flags & WRITABLE:
+    for segment in segments(program):
+        if not segment.flags & WRITABLE:
             yield bool(segment.flags & EXECUTABLE), segment.size
+
+
+def data_size(program: Path) -> int:
+    return sum(segment.size for segment in segments(program) if segment.flags & WRITABLE)

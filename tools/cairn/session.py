@@ -7,8 +7,7 @@ import socket
 import time
 from collections import defaultdict
 
-from cairn.backtrace import Backtrace, describe, is_crash, is_panic, parse_backtrace
-from cairn.build import Build
+from cairn.backtrace import Backtrace, Symbols, describe, is_crash, is_panic, parse_backtrace
 from cairn.control import ControlServer
 from cairn.display import Display, Sanitizer
 from cairn.emulator import Emulator
@@ -53,14 +52,14 @@ class Session:
         display: Display,
         uplink: Uplink,
         control: ControlServer | None,
-        build: Build,
+        symbols: Symbols,
         until: str | None,
     ) -> None:
         self._keyboard = keyboard
         self._display = display
         self._uplink = uplink
         self._control = control
-        self._build = build
+        self._symbols = symbols
         self._search = Search(until) if until else None
         self._sanitizers: defaultdict[str, Sanitizer] = defaultdict(Sanitizer)
         self._booted = False
@@ -151,7 +150,7 @@ class Session:
 
     def _show_backtrace(self, writer: str, backtrace: Backtrace) -> None:
         try:
-            lines = describe(backtrace, self._build)
+            lines = describe(backtrace, self._symbols)
         except CairnError as error:
             lines = [f"cannot name the functions: {error.args[0]}"]
         for line in lines:

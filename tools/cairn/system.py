@@ -1,4 +1,4 @@
-"""What a system file describes: guests, networks and driver VMs."""
+"""What a system file describes: guests, components, networks and drivers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -102,13 +102,22 @@ class Guest:
         return {keys: path for keys, path in named.items() if path}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Component(Guest):
+    """A user's own program, which root treats as a guest without a VM."""
+
+    program: Path
+    memory: int = 2 * MEBIBYTE
+
+
 @dataclass(frozen=True)
 class Driver:
-    """A driver VM."""
+    """A driver VM or, with `program`, a user's native driver."""
 
     name: str
-    serves: str
+    serves: str  # Empty for a native driver that serves nobody.
     pci: tuple[str, ...]
+    program: Path | None = None
     modules: tuple[str, ...] = ()
     firmware: Path | None = None
     kernel: Path | None = None
@@ -128,12 +137,15 @@ class System:
     guests: list[Guest]
     networks: list[Network]
     drivers: list[Driver]
+    components: list[Component]
     audit: bool = False
     allow_no_iommu: bool = False
     allow_shared_cores: bool = False
     on_panic: str | None = None
 
     def origin(self, vm: Guest | Driver) -> KeyPath:
+        if isinstance(vm, Component):
+            return ("component", self.components.index(vm))
         if isinstance(vm, Guest):
             return ("guest", self.guests.index(vm))
         return ("driver", self.drivers.index(vm))
@@ -144,13 +156,25 @@ class System:
         line = self.document.line(*origin, *keys)
         return f"{self.document.path}:{line}: {origin[0]} {quoted(vm.name)}"
 
+    def workloads(self) -> list[Guest]:
+        return [*self.guests, *self.components]
+
+    def driver_vms(self) -> list[Driver]:
+        return [driver for driver in self.drivers if not driver.program]
+
+    def programs(self) -> dict[Component | Driver, Path]:
+        """What the user has built with the SDK."""
+        owners: list[Component | Driver] = [*self.components, *self.drivers]
+        return {owner: owner.program for owner in owners if owner.program}
+
     def device_owners(self) -> list[Guest | Driver]:
         """The VMs that drive PCI functions themselves."""
-        return [*(guest for guest in self.guests if guest.pci), *self.drivers]
+        return [*(guest for guest in self.guests if guest.pci), *self.driver_vms()]
 
     def files(self) -> list[Path]:
-        """The kernels, initrds and RAM disks, each once."""
-        return list(dict.fromkeys(path for guest in self.guests for path in guest.files().values()))
+        """The kernels, initrds, RAM disks and programs, each once."""
+        paths = (path for guest in self.guests for path in guest.files().values())
+        return list(dict.fromkeys([*paths, *self.programs().values()]))
 
     def disks(self) -> list[Disk]:
         return [disk for guest in self.guests for disk in guest.disks]

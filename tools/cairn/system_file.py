@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from cairn import keys
+from cairn.build import DISK_DRIVERS, NIC_DRIVERS
 from cairn.document import Document, KeyPath, read_document
 from cairn.errors import quoted
 from cairn.kinds import Keys
-from cairn.system import Disk, Driver, Forward, Guest, Network, Nic, System
+from cairn.system import Component, Disk, Driver, Forward, Guest, Network, Nic, System
 from cairn.trusted_programs import Program, ProgramError, Programs, Trusted
 from cairn.values import Problems, bad_key, intended_key
 
 FILE_IN_FOLDER = "system.toml"
 UNSUPPORTED_SYSTEM_KEYS = ("app",)
+ONLY_FOR_DRIVER_VMS = ("modules", "firmware", "kernel", "cmdline", "memory", "start_timeout")
 IMPLICIT_NETWORK = "outside"
 ONLY_FOR_NETWORKS = ("uplink", "subnet", "vlan", "mtu", "dhcp", "gateway", "dns", "forward")
 
@@ -107,10 +109,19 @@ def read_guest(table: Table) -> Guest:
     return Guest(**{"name": "", **fields, **parts})
 
 
+def read_component(table: Table) -> Component:
+    return Component(**{"name": "", "program": Path(), **table.read(keys.COMPONENT)})
+
+
 def read_driver(table: Table) -> Driver:
     fields = table.read(keys.DRIVER)
     if fields.get("pci") == ():
         table.refuse("pci", f'{table.label}: pci is empty; name its devices, as in ["15ad:07b0"]')
+    if "program" in fields:
+        for key in filter(fields.__contains__, ONLY_FOR_DRIVER_VMS):
+            table.refuse(key, f"{table.label}: {key} is for a driver VM; remove it, or program")
+        if fields.get("name") in (*DISK_DRIVERS, *NIC_DRIVERS):
+            table.refuse("name", f"{table.label}: Cairn has a driver of this name; choose another")
     return Driver(**{"name": "", "serves": "", "pci": (), **fields})
 
 
@@ -175,9 +186,10 @@ def read_system(path: Path) -> System:
     networks = [read_network(table) for table in tables_of("network", document, problems)]
     guests = [read_guest(table) for table in tables_of("guest", document, problems)]
     drivers = [read_driver(each) for each in tables_of("driver", document, problems)]
+    components = [read_component(each) for each in tables_of("component", document, problems)]
     problems.raise_any()
-    if not guests:
+    if not guests and not components:
         problems.add((), "there is no guest; add a [[guest]] with a name and a kernel")
         problems.raise_any()
     networks += list(implicit_networks(guests, networks))
-    return System(document, guests, networks, drivers, **settings)
+    return System(document, guests, networks, drivers, components, **settings)

@@ -1,8 +1,11 @@
-// Runs the VMM's own checks of a guest's kernel on the build machine, for `cairn check`.
+// Runs the VMM's own checks of a guest's kernel on the build machine, for `cairn check`. Given only
+// a file, it runs root's check of a component's program.
 //
-// Status 0: the VMM would load it. Status 2: it would not, and the one line of output gives the
+// Status 0: it would be loaded. Status 2: it would not, and the one line of output gives the
 // setting at fault, a colon and the reason. Status 1: the check could not be made.
 #include "vmm/loaders/loader.hpp"
+#include <cairn/component.hpp>
+#include <cairn/elf.hpp>
 #include <charconv>
 #include <cstdio>
 #include <fcntl.h>
@@ -46,19 +49,27 @@ const char* key(Refusal::Subject subject) {
 
 int main(int count, char** arguments) {
     vmm::BootSizes sizes{};
-    if (count != 5 || !parse_size(arguments[2], sizes.memory) ||
-        !parse_size(arguments[3], sizes.initrd) || !parse_size(arguments[4], sizes.command_line)) {
-        std::fputs("usage: cairn-image-check KERNEL MEMORY_BYTES INITRD_BYTES CMDLINE_BYTES\n",
+    bool has_sizes = count == 5 && parse_size(arguments[2], sizes.memory) &&
+                     parse_size(arguments[3], sizes.initrd) &&
+                     parse_size(arguments[4], sizes.command_line);
+    if (count != 2 && !has_sizes) {
+        std::fputs("usage: cairn-image-check FILE [MEMORY_BYTES INITRD_BYTES CMDLINE_BYTES]\n",
                    stderr);
         return 1;
     }
-    auto kernel = map_file(arguments[1]);
-    if (!kernel) {
+    auto file = map_file(arguments[1]);
+    if (!file) {
         std::perror(arguments[1]);
         return 1;
     }
 
-    auto outcome = vmm::check_guest(*kernel, sizes);
+    if (!has_sizes) {
+        if (elf::Program::parse(*file, image_limit))
+            return 0;
+        std::puts("program: it is not a Cairn component, or is cut short; build it with the SDK");
+        return 2;
+    }
+    auto outcome = vmm::check_guest(*file, sizes);
     if (outcome)
         return 0;
     std::string_view text = outcome.error().text();

@@ -24,12 +24,12 @@ const std::string ok = "ok\r\n";
 TEST_CASE_FIXTURE(Managed, "list shows root, the services and the guests") {
     auto answer = ask("list");
     CHECK(answer["manage/7"] ==
-          "NAME     KIND     STATE         MEMORY  STARTS CRASHES  HOST CPUS\r\n"
-          "root     service  running        0 MiB       0       0\r\n"
-          "serial   service  running        0 MiB       0       0\r\n"
-          "console  service  running        0 MiB       0       0\r\n"
-          "web      guest    running      256 MiB       3       1  1,0\r\n"
-          "db       guest    stopped       64 MiB       1       0  1\r\n");
+          "NAME     KIND       STATE         MEMORY  STARTS CRASHES  HOST CPUS\r\n"
+          "root     service    running        0 MiB       0       0\r\n"
+          "serial   service    running        0 MiB       0       0\r\n"
+          "console  service    running        0 MiB       0       0\r\n"
+          "web      guest      running      256 MiB       3       1  1,0\r\n"
+          "db       guest      stopped       64 MiB       1       0  1\r\n");
     CHECK(answer["manage/7/end"] == ok);
     CHECK(ask("list --json")["manage/7"].ends_with(
         R"({"name":"db","kind":"guest","state":"stopped","cpus":1,"host_cpus":[1],)"
@@ -46,7 +46,7 @@ TEST_CASE("the longest row of stats is whole") {
     std::string name(max_name_length, 'n');
     for (bool is_json : {false, true}) {
         console::Table table{is_json, true, name.size()};
-        std::string row(table.row({web, name, status, {}, true, false}).view());
+        std::string row(table.row({web, name, status, {}, true, true, false}).view());
         CHECK(row.ends_with(is_json ? "\"invalid_state\":18446744073709551615}},"
                                     : "invalid_state=18446744073709551615"));
     }

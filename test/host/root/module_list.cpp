@@ -29,6 +29,14 @@ TEST_CASE("a good list gives its values, in any order of lines and keys") {
     CHECK(System({}).last().memory == 256 * MiB);
 }
 
+TEST_CASE("a component takes a guest's keys for time and memory, and can be the whole system") {
+    System system({"component name=c priority=3 restart=never -- a b"},
+                  {"", "serial", "console attach=c"});
+    CHECK(system.problems == "");
+    CHECK((system.last().memory == 2 * MiB && system.last().priority == 3));
+    CHECK(system.last().restart == Restart::never);
+}
+
 TEST_CASE("a broken line is named with its key, cause and fix, and harms no other") {
     const std::string guest = "guest name=g kernel=k ";
     const std::pair<std::string, const char*> cases[] = {
@@ -39,6 +47,15 @@ TEST_CASE("a broken line is named with its key, cause and fix, and harms no othe
          "name, kernel, initrd, memory, cpus, host_cpus, priority, "
          "budget, period, restart, stop_timeout, manage, boot, pci, diskN."},
         {guest + "memory=256", "5|memory|guest \"g\": memory \"256\" has no unit; write \"256M\""},
+        {"component name=c manage=true",
+         "5|manage|component \"c\": unknown key \"manage\"; the keys are: name, memory, "
+         "host_cpus, priority, budget, period, restart, stop_timeout\n"},
+        {"component memory=4M", "5|name|name is missing"},
+        {"component name=good", "module 4 already has this name"},
+        {"component name=root", "belongs to a part of the system"},
+        {"component name=nvme", "belongs to a part of the system"},
+        {"component name=vmm", "belongs to a part of the system"},
+        {"component name=c host_cpus=0,1", "a component has one thread"},
         {guest + "memory=0.5G", "is no size; "},
         {guest + "memory=M", "is no size; "},
         {guest + "memory=99999999999999999999G", "is no size; "},
@@ -122,7 +139,8 @@ TEST_CASE("a broken line is named with its key, cause and fix, and harms no othe
         {"file name=k", "module 3 already has this name"},
         {"file name=empty", "the file is empty"},
         {"file name=" + std::string(256, 'n'), "at most 255 bytes"},
-        {"file name=x -- y", "only a guest or a driver with a kernel has a command line"},
+        {"file name=x -- y",
+         "only a guest, a component or a driver with a kernel has a command line"},
         {"serial", "module 1 already has this role"},
         {"serial port=0xcf8", "5|port|"},
         {"serial irq=16", "5|irq|"},
