@@ -1,85 +1,16 @@
 """`cairn graph` against root's own record of what it handed out."""
 
-import collections
-import itertools
 import json
 import re
 
 import pytest
 
+from audit import differences, handed_out
 from cairn.build import DISK_DRIVERS
-from harness import SOURCE, cairn, linux, system_file
+from harness import cairn, linux, system_file
 from outside import outside
 
-AUDIT = re.compile(r"\[root\] audit (\S+): (\w+) (0x\w+)(?: (0x\w+) rights (0x\w+))?")
 GUESTS = ("admin", "web", "db")
-KIND_OF_SPACE = {"port": "ports", "device": "interrupt"}
-ACCESS = ("read", "write", "execute")
-KIND_OF_RIGHT = {
-    "call": "portal",
-    "up": "semaphore",
-    "down": "semaphore",
-    "create": "PD",
-    "receive": "PD",
-    "handle": "thread",
-    "schedule": "SC",
-}
-
-
-def rights_in(bits, space):
-    header = (SOURCE / "include/cairn/abi.hpp").read_text()
-    rights = re.search(r"enum class Rights.*?};", header, re.DOTALL)[0]
-    names = {
-        int(bit): name
-        for name, bit in re.findall(r"(\w+) = 1 << (\d+)", rights)
-        if (name in ACCESS) == (space != "capability")
-    }
-    return {names[bit] for bit in range(bits.bit_length()) if bits >> bit & 1}
-
-
-def sharing(kind, holders):
-    return kind, frozenset((name, frozenset(rights)) for name, rights in holders.items())
-
-
-def handed_out(output):
-    """How much of each kind is held by exactly these components with exactly these rights."""
-    spaces = collections.defaultdict(list)
-    for line in output.splitlines():
-        if line.startswith("[root] audit"):
-            name, space, base, size, bits = AUDIT.fullmatch(line).groups()
-            holder = f"{name}/vmm" if name in GUESTS else name
-            if space == "dma":
-                holder, space = f"{name}/device", "memory"
-            span = range(int(base, 16), int(base, 16) + int(size or "1", 16))
-            spaces[space].append((span, holder, rights_in(int(bits or "0", 16), space)))
-    amounts = collections.Counter()
-    for space, grants in spaces.items():
-        edges = {edge for span, _, _ in grants for edge in (span.start, span.stop)}
-        for start, stop in itertools.pairwise(sorted(edges)):
-            holders = collections.defaultdict(set)
-            for span, holder, rights in grants:
-                if start in span:
-                    holders[holder] |= rights
-            if holders and space == "capability":
-                (kind,) = {KIND_OF_RIGHT[right] for rights in holders.values() for right in rights}
-                amounts[sharing(kind, holders)] += stop - start
-            elif holders:
-                amounts[sharing(KIND_OF_SPACE.get(space, space), holders)] += stop - start
-    return amounts
-
-
-def differences(resources, amounts):
-    drawn = collections.defaultdict(list)
-    for resource in resources:
-        drawn[sharing(resource["kind"], resource["holders"])].append(resource["amount"])
-    found = [("not drawn", key) for key in amounts.keys() - drawn.keys()]
-    for key, parts in drawn.items():
-        known = sum(filter(None, parts))
-        if not (amounts[key] > known if None in parts else amounts[key] == known):
-            found.append((f"drawn as {parts}, handed out as {amounts[key]}", key))
-    return found
-
-
 DISKS = {
     "web": [{"partition": "web"}, {"image": "initrd", "read_only": True}],
     "db": [{"partition": "db", "dma": "direct"}, {"image": "initrd"}],
@@ -125,10 +56,10 @@ def test_the_graph_shows_all_that_root_hands_out_and_nothing_else(tmp_path, kind
     with outside() as world, cairn("run", system, *machine, through=world.enter) as session:
         names = [*GUESTS, *(each["name"] for each in drivers), *([] if manage else DISK_DRIVERS)]
         session.expect_all(*(rf"\[root\] (guest )?{name}: started" for name in names))
-    amounts = handed_out(session.output)
+    amounts = handed_out(session.output, GUESTS)
     assert differences(resources, amounts) == []
 
     # The comparison notices a grant too many, and one too few.
     ram = re.search(r"\[root\] audit web: memory .* rights 0x7\n", session.output)[0]
-    assert differences(resources, handed_out(session.output + ram.replace("web", "db")))
-    assert differences(resources, handed_out(session.output.replace(ram, "")))
+    assert differences(resources, handed_out(session.output + ram.replace("web", "db"), GUESTS))
+    assert differences(resources, handed_out(session.output.replace(ram, ""), GUESTS))

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
+from audit import differences, handed_out
 from cairn.image import Module
 from harness import BUILD, Control, boot, cairn, system_file, with_services
-from test_graph import differences, handed_out
 
 pytestmark = pytest.mark.xdist_group("sdk")
 
