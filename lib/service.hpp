@@ -3,6 +3,7 @@
 
 #include "lib/component.hpp"
 #include <cairn/service.hpp>
+#include <cairn/x86.hpp>
 
 namespace cairn {
 
@@ -11,11 +12,28 @@ Control& control() {
     return *reinterpret_cast<Control*>(control_address);
 }
 
-/// Tells root that the service is alive, and sleeps until a signal or the deadline.
-inline void await_event(u64 deadline = never) {
+/// Tells root that the service is alive, and sleeps until a signal or the deadline. Returns
+/// a bit for each badge that has signalled.
+inline u64 await_event(u64 deadline = never) {
     ServiceControl& service = control<ServiceControl>();
     service.pong.store(service.ping, std::memory_order_relaxed);
-    (void)own_wakeup.down(deadline, DownFlags::drain);
+    return own_wakeup.down(deadline, DownFlags::drain).value_or(0);
 }
+
+/// Firmware names wrong interrupts, so this wakes at an interval until the first one has come.
+class InterruptOrPoll {
+public:
+    explicit InterruptOrPoll(u64 interval) : interval_(interval) {}
+
+    void await(u64 deadline = never) {
+        if (await_event(polls_ ? std::min(deadline, read_tsc() + interval_) : deadline) &
+            bit(interrupt_badge))
+            polls_ = false;
+    }
+
+private:
+    u64 interval_;
+    bool polls_ = true;
+};
 
 }  // namespace cairn

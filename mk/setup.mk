@@ -29,3 +29,18 @@ $(CACHE)/packages/$1/.unpacked: | $(prerequisites)
 	$$(quiet)$$(PYTHON) tools/fetch.py $$(suite_option.$1) $$(@D) packages $2 $3
 endef
 debian_packages = $(eval $(call debian_packages_rule,$(strip $1),$(strip $2),$(strip $3),$4))
+
+# The screen's font. A program that draws has $(font_source) among its sources.
+$(call debian_packages,font,amd64,fonts-spleen)
+font_package := $(CACHE)/packages/font/fonts-spleen/usr/share
+font_licence := $(font_package)/doc/fonts-spleen/copyright
+font_source := include/cairn/font.S
+
+$(BUILD)/obj/font: $(CACHE)/packages/font/.unpacked tools/font.py
+	@mkdir -p $(@D)
+	$(quiet)$(PYTHON) tools/font.py $(font_package)/consolefonts/spleen-8x16.psfu.gz >$@
+
+$(BUILD)/obj/%/$(font_source).o: $(font_source) $(BUILD)/obj/font
+	$(call say,AS,$<)
+	@mkdir -p $(@D)
+	$(quiet)$(cxx.$*) -DFONT='"$(BUILD)/obj/font"' -Wa,--noexecstack -MMD -MP -c $< -o $@

@@ -16,7 +16,7 @@ Problem name_is_reserved(string_view name) {
 Checked read_own_name(Module& module, string_view key, string_view value) {
     TRY(check_name(key, value));
     constexpr string_view of_services[] = {"kernel", "root",   "console", "serial",
-                                           "manage", "blksvc", "netsvc"};
+                                           "screen", "manage", "blksvc",  "netsvc"};
     if (std::ranges::count(of_services, value))
         return name_is_reserved(value);
     if (module.role == Role::driver && value.size() > max_name_length - 3)
@@ -149,27 +149,12 @@ Checked read_boot(Module& module, string_view key, string_view value) {
     return {};
 }
 
-Checked read_port(Module& module, string_view key, string_view value) {
-    u32 port = parse_number(value).value_or(0);
-    if (port < 0x100 || port > 0xffff || port % 8 || port == 0xcf8)
-        return bad_value(key, value, "is no UART's port; write 0x3f8 for COM1 or 0x2f8 for COM2");
-    module.serial.port = u16(port);
-    return {};
-}
-
 Checked read_irq(Module& module, string_view key, string_view value) {
     u32 irq = parse_number(value).value_or(0);
-    if (irq < 1 || irq > 15)
-        return bad_value(key, value, "is no ISA interrupt; write 4 for COM1 or 3 for COM2");
+    if (value != "none" && (irq < 3 || irq > 15))
+        return bad_value(key, value,
+                         "is no ISA interrupt; write from 3 to 15, or \"none\" to poll");
     module.irq = u8(irq);
-    return {};
-}
-
-Checked read_baud(Module& module, string_view key, string_view value) {
-    u32 baud = parse_number(value).value_or(0);
-    if (baud < 1200 || default_serial.baud % baud)
-        return bad_value(key, value, "is not possible; write a divisor of 115200, from 1200");
-    module.serial.baud = baud;
     return {};
 }
 
@@ -240,9 +225,7 @@ constexpr Key all_keys[] = {
     for_driver_vm("initrd", read_name<&Module::initrd_name>),
     for_driver_vm("memory", read_memory),
     for_driver_vm("start_timeout", read_time<&Module::start_timeout_ms, 3600>),
-    {Role::serial, "port", read_port},
     {Role::serial, "irq", read_irq},
-    {Role::serial, "baud", read_baud},
     {Role::console, "attach", read_name<&Module::name>},
     {Role::network, "name", read_own_name, true},
     {Role::network, "mode", read_network},

@@ -12,6 +12,7 @@ enum class Role : u8 {
     none,
     root,
     serial,
+    screen,
     console,
     blksvc,
     driver,
@@ -23,7 +24,6 @@ enum class Role : u8 {
 };
 enum class Protocol : u8 { none, block, net };
 
-inline constexpr SerialStart default_serial{.port = 0x3f8, .baud = 115200};
 inline constexpr u16 highest_guest_priority = 31;
 inline constexpr u64 least_memory = 2 * MiB;
 
@@ -144,8 +144,7 @@ struct Module {
     u32 pci_ids[32] = {};  ///< In place of the class. The vendor is in the high half.
     Protocol serves = Protocol::none;
 
-    SerialStart serial = default_serial;
-    u8 irq = 4;
+    std::optional<u8> irq;  ///< In place of the one that the kernel has found. 0 is none.
 
     bool audits = false, allows_no_iommu = false, allows_shared_cores = false, reports = false;
 

@@ -2,6 +2,7 @@
 // machine off when no guest is left. All of it runs on the first thread, except the portals'
 // entries.
 #include "lib/runtime.hpp"
+#include "root/direct_output.hpp"
 #include "root/supervisor.hpp"
 
 extern "C" const cairn::u8 code_begin[], code_end[], stack_begin[], stack_end[];
@@ -25,12 +26,24 @@ std::optional<Supervisor> supervisor;
     sleep_for_ever();
 }
 
+/// What is on the screen goes when the power does.
+void leave_time_to_read() {
+    constexpr u64 minutes = 2;
+    const ConsoleInfo& console = boot_info().console;
+    if (!console.screen.address || (console.uart.address && !list->find(Role::screen)))
+        return;
+    log("nothing is left to run; the machine goes off in {} minutes", minutes);
+    (void)timer.down(read_tsc() + milliseconds(minutes * 60'000));
+}
+
 [[noreturn]] void report_own_crash(u64, u64 vector, u64) {
     Report report = Report::of_call(0, Report::Kind::exception, vector);
     Stack stack{reinterpret_cast<u64>(+stack_begin), {+stack_begin, +stack_end}};
     Region code{reinterpret_cast<u64>(+code_begin), Bytes(+code_begin, +code_end).size()};
-    if (terminal)
+    if (terminal) {
+        terminal->seize_screen();
         terminal->seize();
+    }
     log_crash("root", report.cause(), trace_back("root", report.rip, report.rsp, stack, code));
     exit_with(ExitStatus::crashed);
 }
@@ -63,7 +76,8 @@ Result<std::array<SchedulingContext, 2>> take_own_shares() {
 
 void cairn::component_main(Message*) {
     using namespace root;
-    log_sink = [](std::string_view line) { write_directly(Uart(), line); };
+    direct::open();
+    log_sink = direct::write;
     must(Semaphore::create(events.selector, machine_domain), "create a semaphore");
     must(Semaphore::create(timer.selector, machine_domain), "create a semaphore");
     list.emplace(memory.discover());
@@ -79,5 +93,7 @@ void cairn::component_main(Message*) {
         reset_machine();
         log("the machine ignored each request to reset");
     }
+    if (status != ExitStatus::success && !supervisor->was_told_to_end())
+        leave_time_to_read();
     exit_with(status);
 }

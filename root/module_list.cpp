@@ -67,17 +67,19 @@ private:
                            printable(word));
         }
         constexpr std::pair<string_view, Role> roles[] = {
-            {"serial", Role::serial},       {"console", Role::console}, {"blksvc", Role::blksvc},
-            {"driver", Role::driver},       {"guest", Role::guest},     {"network", Role::network},
-            {"component", Role::component}, {"trusted", Role::trusted}, {"file", Role::file}};
+            {"serial", Role::serial},   {"screen", Role::screen},       {"console", Role::console},
+            {"blksvc", Role::blksvc},   {"driver", Role::driver},       {"guest", Role::guest},
+            {"network", Role::network}, {"component", Role::component}, {"trusted", Role::trusted},
+            {"file", Role::file}};
         for (auto [name, role] : roles) {
             if (word == name) {
                 module_.role = role;
                 return {};
             }
         }
-        constexpr string_view fix = "start the line with serial, console, blksvc, driver, network, "
-                                    "guest, component, trusted or file";
+        constexpr string_view fix =
+            "start the line with serial, screen, console, blksvc, driver, network, "
+            "guest, component, trusted or file";
         if (word.empty())
             return problem("", "the role is missing; {}", fix);
         return problem("", "unknown role \"{}\"; {}", printable(word), fix);
@@ -179,7 +181,8 @@ void ModuleList::finish() {
         }
     }
     unknown_attach_ = check_attach();
-    missing_serial_ = check_present(Role::serial, "serial");
+    if (!find(Role::screen))
+        missing_serial_ = check_present(Role::serial, "serial");
     missing_console_ = check_present(Role::console, "console");
     if (!modules_.empty() && std::ranges::none_of(modules(), &Module::is_workload))
         record(modules_[0], problem("", "there is no guest; add a line like "
@@ -205,8 +208,8 @@ Checked ModuleList::check_unique(size_t index) const {
                         (module.is_workload() || module.role == Role::driver);
         if ((other.role != module.role && !both_run) || other.problem)
             continue;
-        if (module.role == Role::serial || module.role == Role::console ||
-            module.role == Role::blksvc)
+        if (module.role == Role::serial || module.role == Role::screen ||
+            module.role == Role::console || module.role == Role::blksvc)
             return problem("", "module {} already has this role; remove one of the two", earlier);
         if (other.name.view() == module.name.view())
             return problem("name", "module {} already has this name; rename one of the two",

@@ -96,6 +96,8 @@ public:
     std::string_view name() const { return settings_.name; }
     std::span<const u16> handler_cpus() const { return settings_.handler_cpus; }
 
+    bool is_running() const { return started_at_ && !report(); }
+
     /// How it has ended, if it has, from `start` until `destroy`.
     std::optional<Report> report() const;
 

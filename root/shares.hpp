@@ -27,6 +27,7 @@ namespace shares {
 inline constexpr Share serial{48, 20, 10};  ///< First, so that its FIFO does not overrun.
 inline constexpr Share console{44, 20, 10};
 inline constexpr Share root{40, 20, 10};
+inline constexpr Share screen{34, 10, 10};  ///< Drawing is slow, and must not delay other drivers.
 inline constexpr Share idle{0};
 
 /// Drivers, blksvc and netsvc have one priority, so they take turns and batch. They divide one

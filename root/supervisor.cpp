@@ -29,6 +29,7 @@ ExitStatus Supervisor::run(const ModuleList& list) {
         due = terminal_.supervise();
         if (!terminal_.life().is_alive() && due == never && !shutdown_)  // Root has given up.
             shut_down(Verb::poweroff);
+        due = std::min(due, screen_ ? screen_->supervise() : never);
         due = std::min(due, devices_.report_faults());
         due = std::min(due, drivers_.supervise());
         due = std::min(due, storage_.supervise());
@@ -66,7 +67,7 @@ ExitStatus Supervisor::exit_status() const {
 }
 
 void Supervisor::add_services(const ModuleList& list) {
-    static_assert(max_controllers + 1 + max_net_services <= max_services);
+    static_assert(max_controllers + 2 + max_net_services <= max_services);
     drivers_.match(memory_, terminal_, devices_, list);
     storage_.add_service(list);
     networks_.add_services(list);
@@ -76,17 +77,22 @@ void Supervisor::add_services(const ModuleList& list) {
     if (storage_.service())
         service_slots_[count++] = storage_.service();
     networks_.for_each_service([&](Service& service) { service_slots_[count++] = &service; });
+    if (size_t module = list.find(Role::screen); module && boot_info().console.screen.address)
+        service_slots_[count++] = &screen_.emplace(memory_, terminal_, module).service();
     services_ = {service_slots_, count};
 }
 
 void Supervisor::open_services(const ModuleList& list) {
+    if (screen_)
+        screen_->open();
+    size_t peers = services_.size() - screen_.has_value();  // The screen has a share of its own.
     for (auto& driver : drivers_.all()) {
         bool is_disk = driver->module().serves == Protocol::block;
         driver->open(list.modules()[0].allows_no_iommu,
-                     is_disk ? storage_.table_pages() : Networks::table_pages, services_.size());
+                     is_disk ? storage_.table_pages() : Networks::table_pages, peers);
     }
-    storage_.open(drivers_, services_.size());
-    networks_.open(drivers_, services_.size());
+    storage_.open(drivers_, peers);
+    networks_.open(drivers_, peers);
 }
 
 void Supervisor::add_guests(const ModuleList& list) {

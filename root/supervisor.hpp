@@ -2,6 +2,7 @@
 #pragma once
 
 #include "root/guest.hpp"
+#include "root/screen_driver.hpp"
 
 namespace cairn::root {
 
@@ -16,6 +17,7 @@ public:
     /// Returns when nothing is left to run, with the serial line back in root's hands.
     ExitStatus run(const ModuleList& list);
 
+    bool was_told_to_end() const { return shutdown_.has_value(); }
     bool wants_reboot() const { return shutdown_ == Verb::reboot; }
 
 private:
@@ -39,6 +41,7 @@ private:
     Drivers drivers_;
     Storage storage_;
     Networks networks_;
+    std::optional<ScreenDriver> screen_;
     Service* service_slots_[max_services] = {};
     std::span<Service*> services_;  ///< In the order of their client numbers.
     std::optional<Guest> slots_[max_guests];

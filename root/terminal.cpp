@@ -1,5 +1,6 @@
 #include "root/terminal.hpp"
 
+#include "root/direct_output.hpp"
 #include "root/machine.hpp"
 
 namespace cairn::root {
@@ -13,23 +14,19 @@ bool is_empty(const ByteRing& ring) {
 
 }  // namespace
 
-void write_directly(Uart uart, std::string_view line) {
-    uart.send_polled(
-        bytes_of(Text<max_log_line + 16>("{}[root] {}\r\n", char(wire::tagged), line)));
-    uart.await(Uart::Status::idle);
-}
-
 Terminal::Terminal(Memory& memory, const ModuleList& list)
     : memory_(memory), serial_module_(list.find(Role::serial)),
-      console_module_(list.find(Role::console)), line_(list.modules()[serial_module_].serial),
-      irq_(list.modules()[serial_module_].irq), attach_(list.modules()[console_module_].name),
-      uart_(line_.port), serial_(memory, {"serial", "serial", memory.module(serial_module_),
-                                          service_quota_pages, shares::serial}),
+      console_module_(list.find(Role::console)),
+      irq_(list.modules()[serial_module_].irq.value_or(uart_.irq)),
+      attach_(list.modules()[console_module_].name),
+      serial_(memory, {"serial", "serial", memory.module(serial_module_), service_quota_pages,
+                       shares::serial}),
       console_(memory, {"console", "console", memory.module(console_module_), service_quota_pages,
                         shares::console}),
       clients_{.tsc_hz = boot_info().tsc_hz,
                .client_count = ConsoleStart::first_guest,
-               .names = {{"serial"}, {"root"}, {"manage"}}} {
+               .names = {{"serial"}, {"root"}, {"manage"}},
+               .has_serial = has_serial_} {
     seize();
 }
 
@@ -37,7 +34,7 @@ Terminal::Terminal(Memory& memory, const ModuleList& list)
 
 u64 Terminal::patience_ms() const {
     constexpr u64 bits_per_byte = 10;
-    return 5000 + 1000 * sizeof(ConsoleChannel) * bits_per_byte / line_.baud;
+    return 5000 + 1000 * sizeof(ConsoleChannel) * bits_per_byte / (uart_.baud ? uart_.baud : 9600);
 }
 
 bool Terminal::await(auto done) const {
@@ -46,13 +43,33 @@ bool Terminal::await(auto done) const {
 }
 
 void Terminal::write_line(std::string_view line) {
-    if (!running_)
-        return write_directly(uart_, line);
+    if (!running_) {
+        if (!offer_to_screen(bytes_of(direct::piece_of(line))))
+            direct::show(line);
+        return direct::send(line);
+    }
     RingWriter writer(channel(ConsoleStart::root).log, console_wakeup_);
     auto has_room = [&] { return writer.space(0) > line.size(); };
     stalled_ = !(stalled_ ? has_room() : await(has_room));
     if (!stalled_)
         writer.write(bytes_of(Text<max_log_line + 1>("{}\n", line)));
+}
+
+/// While there is no console, root writes to the screen's channel. Returns whether the driver
+/// has taken the bytes.
+bool Terminal::offer_to_screen(Bytes bytes) {
+    if (!screen_ || !screen_->is_running())
+        return false;
+    ByteRing& ring = channel(clients_.screen).input;
+    auto has_taken = [&] { return is_empty(ring); };
+    return wait_until(milliseconds(patience_ms()), has_taken) &&
+           RingWriter(ring, signaller(clients_.screen)).write(bytes) &&
+           wait_until(milliseconds(patience_ms()), has_taken);
+}
+
+void Terminal::seize_screen() {
+    if (screen_)
+        screen_->halt();
 }
 
 bool Terminal::is_drained(u32 client) const {
@@ -80,6 +97,11 @@ u32 Terminal::add_guest(const Module& guest) {
     if (guest.manages)
         managing_guest_ = client;
     return client;
+}
+
+void Terminal::add_screen(u32 client, Process& driver) {
+    screen_ = &driver;
+    clients_.screen = driver.is_loadable() ? client : 0;  // Or the console would wait for it.
 }
 
 void Terminal::show_networks(PhysicalRange views, u32 first_client) {
@@ -118,6 +140,14 @@ Result<void> Terminal::map_channel(const Process& process, u32 index, u32 client
                               channel_pages(client), read_write);
 }
 
+Result<void> Terminal::route_irq(const Process& process, u32 client, u8 irq) const {
+    Semaphore badged{{free_selectors.take()}};
+    TRY(machine_domain.receive(wakeup(client).range(), Space::capability, badged.selector,
+                               Rights::up, interrupt_badge));
+    auto [interrupt, flags] = route_isa_interrupt(irq);
+    return process.route_interrupt(badged, interrupt, flags);
+}
+
 Semaphore Terminal::wakeup(u32 client) const {
     bool is_second_port = client == ConsoleStart::manager && managing_guest_;
     return {{wakeups_ + (is_second_port ? managing_guest_ : client)}};
@@ -134,10 +164,10 @@ ConsoleChannel& Terminal::channel(u32 client) const {
 // The two components.
 
 bool Terminal::open() {
-    if (!serial_module_ || !console_module_)
+    if ((!serial_module_ && !screen_) || !console_module_)
         return false;
-    if (!serial_.is_loadable() || !console_.is_loadable()) {
-        log("module {}: {}", serial_.is_loadable() ? console_module_ : serial_module_,
+    if ((has_serial_ && !serial_.is_loadable()) || !console_.is_loadable()) {
+        log("module {}: {}", console_.is_loadable() ? serial_module_ : console_module_,
             not_loadable);
         return false;
     }
@@ -145,27 +175,18 @@ bool Terminal::open() {
         log("module {}: {}", console_module_, explain(created.error()));
         return false;
     }
-    if (!uart_.present()) {
-        // COM1 is the only other place where somebody may be listening.
-        uart_ = Uart();
-        seize();
-        log("module {}: no UART answers at port {:#x}; correct port=, or enable it in the firmware",
-            serial_module_, line_.port);
-        return false;
-    }
-    auto [interrupt, flags] = route_isa_interrupt(irq_);
-    auto routed = serial_.route_interrupt(wakeup(ConsoleStart::serial), interrupt, flags);
-    if (!routed) {
-        log("module {}: irq {} cannot be used ({}); check irq= against the firmware's set-up",
-            serial_module_, irq_, routed.error());
-        return false;
-    }
+    if (!has_serial_ && !screen_)
+        log("there is no UART and no screen driver, so the guests run without a console");
+    auto routed =
+        has_serial_ && irq_ ? route_irq(serial_, ConsoleStart::serial, irq_) : Result<void>();
+    if (!routed)
+        log("serial: irq {} cannot be used ({}), so the UART is polled", irq_, routed.error());
     launch();
     return running_;
 }
 
 void Terminal::launch() {
-    auto serial = create_serial();
+    auto serial = has_serial_ ? create_serial() : Result<void>();
     auto both = serial ? create_console() : serial;
     if (!both) {
         seize();
@@ -173,7 +194,8 @@ void Terminal::launch() {
         log("module {}: {}", serial ? console_module_ : serial_module_, explain(both.error()));
         return;
     }
-    must(serial_.start(), "start the serial driver");
+    if (has_serial_)
+        must(serial_.start(), "start the serial driver");
     must(console_.start(), "start the console");
     running_ = true;
     stalled_ = false;
@@ -182,10 +204,13 @@ void Terminal::launch() {
 
 Result<void> Terminal::create_serial() {
     TRY(serial_.create());
-    *TRY(serial_.map_start_info<SerialStart>()) = line_;
+    *TRY(serial_.map_start_info<SerialStart>()) = {boot_info().tsc_hz, uart_};
     TRY(connect(serial_, ConsoleStart::serial));
     TRY(serial_watchdog_.connect(serial_));
-    return serial_.grant_ports(line_.port, Uart::port_count);
+    if (!uart_.is_in_memory())
+        return serial_.grant_ports(u16(uart_.address), u16(uart_.size()));
+    return serial_.map_shared(console_device_address, pages_around({uart_.address, uart_.size()}),
+                              read_write);
 }
 
 Result<void> Terminal::create_console() {
@@ -210,7 +235,9 @@ u64 Terminal::supervise() {
         notice_hang();
     if (life_.next_step(now_ms()) == Lifecycle::Step::start)
         launch();
-    return running_ ? std::min(serial_watchdog_.due(), console_watchdog_.due()) : life_.due();
+    if (!running_)
+        return life_.due();
+    return std::min(has_serial_ ? serial_watchdog_.due() : never, console_watchdog_.due());
 }
 
 bool Terminal::notice_crash() {
@@ -223,7 +250,7 @@ bool Terminal::notice_crash() {
 }
 
 void Terminal::notice_hang() {
-    if (serial_watchdog_.finds_hang(wakeup(ConsoleStart::serial)))
+    if (has_serial_ && serial_watchdog_.finds_hang(wakeup(ConsoleStart::serial)))
         crash(serial_, "it hangs", "");
     else if (console_watchdog_.finds_hang(console_wakeup_))
         crash(console_, "it hangs", "");
@@ -256,13 +283,14 @@ void Terminal::seize() {
     console_.destroy();
     if (std::exchange(running_, false))
         RingWriter(channel(ConsoleStart::serial).input, Semaphore{}).discard();
-    uart_.configure(line_.baud);
-    constexpr u8 empty_piece[] = {wire::cut, '\r', '\n'};
-    uart_.send_polled(empty_piece);
+    direct::seize_uart();
+    offer_to_screen(direct::empty_piece);
 }
 
 void Terminal::describe(u32 component, ComponentStatus& status) const {
     life_.describe(status);
+    if (component == ConsoleStart::serial && !has_serial_)
+        status = {.state = RunState::off};
     status.crashes = component == ConsoleStart::serial ? serial_crashes_ : console_crashes_;
 }
 

@@ -1,17 +1,14 @@
 // The serial line: the driver and the console that serve it, their channels, and root's own lines.
 #pragma once
 
-#include "lib/uart.hpp"
 #include "root/board.hpp"
 #include "root/watchdog.hpp"
 
 namespace cairn::root {
 
-/// Writes one of root's lines by polling. No driver may be running.
-void write_directly(Uart uart, std::string_view line);
-
 /// The two components start and end together, because the driver must never go on with a piece
-/// that a dead console began. While they do not run, root writes to the UART itself.
+/// that a dead console began. While they do not run, root writes to the UART itself,
+/// and to the screen or its driver. Without a UART or its driver, the console runs alone.
 class Terminal {
 public:
     Terminal(Memory& memory, const ModuleList& list);
@@ -25,6 +22,9 @@ public:
     /// The same for a driver or service, after the last guest.
     u32 add_service(std::string_view name);
 
+    /// Makes a service's channel that of the screen, before `open`.
+    void add_screen(u32 client, Process& driver);
+
     /// Lets the console read the NetView of each instance of netsvc, before `open`.
     void show_networks(PhysicalRange views, u32 first_client);
 
@@ -33,6 +33,9 @@ public:
 
     /// Gives a component its channels, its semaphore and the console's.
     Result<void> connect(const Process& process, u32 client) const;
+
+    /// Has an ISA interrupt signal a client's semaphore, with `interrupt_badge`.
+    Result<void> route_irq(const Process& process, u32 client, u8 irq) const;
 
     /// The semaphore on which a client waits.
     Semaphore wakeup(u32 client) const;
@@ -62,6 +65,9 @@ public:
     /// Takes the line back at once.
     void seize();
 
+    /// Takes the screen from its driver for good, so that root's lines are drawn at once.
+    void seize_screen();
+
     Board& board() { return board_; }
     const Lifecycle& life() const { return life_; }
 
@@ -73,6 +79,7 @@ private:
     Result<void> create_channels();
     Result<void> create_serial();
     Result<void> create_console();
+    bool offer_to_screen(Bytes bytes);
     void launch();
     bool notice_crash();
     void notice_hang();
@@ -90,12 +97,13 @@ private:
 
     Memory& memory_;
     const size_t serial_module_, console_module_;  ///< 0 if there is none that can be used.
-    const SerialStart line_;
+    const UartInfo& uart_ = boot_info().console.uart;
+    const bool has_serial_ = serial_module_ && uart_.address;
     const u8 irq_;
     const std::string_view attach_;
-    Uart uart_;
 
     Process serial_, console_;
+    Process* screen_ = nullptr;
     Watchdog serial_watchdog_, console_watchdog_;
     ConsoleStart clients_;
     u32 managing_guest_ = 0;

@@ -43,6 +43,44 @@ struct PhysicalRange {
     u64 size;
 };
 
+/// The console's 16550.
+struct UartInfo {
+    u64 address;         ///< Of a port, or of memory beyond the ports' range. 0 if there is none.
+    u32 baud, clock_hz;  ///< Unless both are known, the speed stays as the firmware has set it.
+    u8 stride, width;    ///< In bytes: from one register to the next, and of an access.
+    u8 irq;              ///< An ISA interrupt, or 0 if it must be polled.
+
+    constexpr bool is_in_memory() const { return address > 0xfff8; }
+    constexpr u64 size() const { return 8 * stride; }
+};
+
+inline constexpr UartInfo com1{0x3f8, 115'200, 1'843'200, 1, 1, 4};
+
+/// VGA's text mode, or a linear framebuffer whose glyphs are 8 pixels wide before scaling.
+struct ScreenInfo {
+    static constexpr u16 max_columns = 320, max_rows = 96, glyph_height = 16, max_scale = 4;
+
+    struct Field {
+        u8 position, size;
+    };
+
+    u64 address;  ///< 0 if there is none.
+    u32 pitch;
+    u16 columns, rows;
+    u8 pixel_size, scale;  ///< Both are 0 for text.
+    Field colours[3];      ///< Red, green and blue.
+
+    bool is_text() const { return pixel_size == 0; }
+    u64 row_size() const { return u64{pitch} * (is_text() ? 1 : glyph_height * scale); }
+    u64 size() const { return rows * row_size(); }
+};
+
+struct ConsoleInfo {
+    UartInfo uart;
+    ScreenInfo screen;
+    char log[2048];  ///< The start of what the kernel has written, and a zero.
+};
+
 struct BootInfo {
     u64 tsc_hz;
     VcpuFeatures vcpu;
@@ -54,7 +92,8 @@ struct BootInfo {
     PhysicalRange reserved[64];  ///< The kernel's image, pool, interrupt controllers and IOMMUs.
     u32 apic_id[max_cpus];
     PhysicalRange dma_regions[64];  ///< What the firmware has reserved for devices (RMRR, IVMD).
+    ConsoleInfo console;
 };
-static_assert(sizeof(BootInfo) == 6192);
+static_assert(sizeof(BootInfo) == 8288);
 
 }  // namespace cairn

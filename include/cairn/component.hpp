@@ -252,10 +252,27 @@ struct GuestControl {
     static constexpr u64 size_for(u64 vcpu_count) { return 64 + vcpu_count * sizeof(Counters); }
 };
 
+/// Where the serial driver finds a UART that is in memory, and the screen driver its video memory,
+/// each at its offset within a page.
+inline constexpr u64 console_device_address = link_address;
+
 struct SerialStart {
-    u16 port;
-    u32 baud;
+    u64 tsc_hz;
+    UartInfo uart;
 };
+
+/// The screen driver's channel is used as the serial driver's is.
+struct ScreenStart {
+    u64 tsc_hz;
+    ScreenInfo screen;
+    char text[16 * KiB];  ///< What the kernel and root have written so far, and a zero.
+};
+
+/// The screen driver has these too.
+namespace ps2 {
+inline constexpr u16 data_port = 0x60, command_port = 0x64;
+inline constexpr u8 irq = 1;
+}  // namespace ps2
 
 /// Client N has the Nth channel at `channel_address` and the semaphore `selectors::clients` + N.
 /// Client `manager` is the COM2 of the guest that may manage the system, if there is one.
@@ -270,13 +287,15 @@ struct ConsoleStart {
     Name names[max_clients];
     u32 first_net_service, net_service_count;  ///< Clients. Each has a NetView.
     u32 component_count;  ///< So many of the last guests are users' components, and have no VMM.
+    u32 has_serial;
+    u32 screen;  ///< The client that is the screen driver, or 0.
 
     /// Of the memory at `lasting_address`, which starts as zeroes.
     constexpr u64 lasting_size() const { return page_size + client_count * (32 * KiB); }
 };
 
 static_assert(sizeof(GuestStart) == 11088 && sizeof(ComponentStart) == 4176 &&
-              sizeof(SerialStart) == 8 && sizeof(ConsoleStart) == 3200 &&
+              sizeof(SerialStart) == 32 && sizeof(ConsoleStart) == 3208 &&
               sizeof(GuestControl) == GuestControl::size_for(max_vcpus));
 static_assert(channel_address + ConsoleStart::max_clients * sizeof(ConsoleChannel) <= thread_area);
 

@@ -12,6 +12,7 @@ enum class Tag : u32 {
     command_line = 1,
     module = 3,
     memory_map = 6,
+    framebuffer = 8,
     old_rsdp = 14,
     new_rsdp = 15,
 };

@@ -1,54 +1,58 @@
 #include "kernel/base/log.hpp"
 
-#include <cairn/x86.hpp>
+#include <cairn/screen.hpp>
+#include <cairn/uart.hpp>
 
 namespace cairn::kernel {
 namespace {
 
-// Registers of the 16550.
-constexpr u16 data = 0, interrupt_enable = 1, fifo_control = 2, line_control = 3, modem_control = 4,
-              line_status = 5;
-constexpr u8 divisor_access = 0x80, eight_data_bits = 0x03, enable_fifos = 0x01, dtr_and_rts = 0x03,
-             transmitter_idle = 0x40;
-
-u16 uart;
+ConsoleInfo console;
+size_t log_size;
+constinit Uart uart;
+constinit Screen screen;
 bool is_stuck;
-
-bool is_idle() {
-    return port_read<u8>(uart + line_status) & transmitter_idle;
-}
 
 /// Waits for the line to be idle, so that no byte is lost when the driver takes the port over. A
 /// UART that a BMC or an emulator serves stands still while its reader does, so the limit is a time
 /// of some seconds. After that, output is dropped until the line moves again.
-void put(char character) {
-    constexpr u64 patience = bit(35);
-    if (is_stuck && !is_idle())
+void send(char character) {
+    if (is_stuck && !uart.await(Uart::idle, 0))
         return;
-    port_write<u8>(uart + data, u8(character));
-    for (u64 start = read_tsc(); (is_stuck = !is_idle()) && read_tsc() - start < patience;)
-        pause();
+    uart.write(Uart::data, u8(character));
+    is_stuck = !uart.await(Uart::idle, bit(35));
 }
 
 }  // namespace
 
-void start_log(u16 port) {
-    uart = port;
-    if (!uart)
-        return;
-    port_write<u8>(uart + line_control, divisor_access);
-    port_write<u8>(uart + data, 1);  // 115,200 baud.
-    port_write<u8>(uart + interrupt_enable, 0);
-    port_write<u8>(uart + line_control, eight_data_bits);
-    port_write<u8>(uart + interrupt_enable, 0);
-    port_write<u8>(uart + fifo_control, enable_fifos);
-    port_write<u8>(uart + modem_control, dtr_and_rts);
-    print("\r\n");
+bool log_to(const UartInfo& info, volatile void* memory) {
+    constexpr u8 enable_fifos = 0x01;
+    uart = Uart(info, memory);
+    bool answers = info.address && (memory || !info.is_in_memory()) && uart.configure();
+    if (answers)
+        uart.write(Uart::fifo_control, enable_fifos);
+    console.uart = answers ? info : UartInfo{};
+    return answers;
+}
+
+void log_to(const ScreenInfo& info, volatile void* memory) {
+    console.screen = info;
+    screen = Screen(info, memory);
+    for (size_t index = 0; index < log_size; ++index)
+        screen.print(console.log[index]);
+}
+
+const ConsoleInfo& console_info() {
+    return console;
 }
 
 void print(const char* text) {
-    while (*text && uart)
-        put(*text++);
+    for (; *text; ++text) {
+        if (log_size + 1 < sizeof(console.log))
+            console.log[log_size++] = *text;
+        screen.print(*text);
+        if (console.uart.address)
+            send(*text);
+    }
 }
 
 void print(u64 value, unsigned radix) {

@@ -1,7 +1,7 @@
 // The kernel's output, which it writes only while booting and in a panic.
 #pragma once
 
-#include <cairn/types.hpp>
+#include <cairn/boot_info.hpp>
 
 namespace cairn::kernel {
 
@@ -9,8 +9,13 @@ struct Hex {
     u64 value;
 };
 
-/// Sends output to the 16550 at `port`; to nowhere if that is 0.
-void start_log(u16 port);
+/// These send output to a device too, in place of the last of its kind. `memory` is where it is
+/// mapped, or null. The first returns whether the UART answers.
+bool log_to(const UartInfo& info, volatile void* memory);
+void log_to(const ScreenInfo& info, volatile void* memory);
+
+/// Those devices, and the output so far.
+const ConsoleInfo& console_info();
 
 void print(const char* text);
 void print(u64 value, unsigned radix = 10);

@@ -3,7 +3,7 @@
 #include "kernel/base/log.hpp"
 #include "kernel/boot/boot_memory.hpp"
 #include "kernel/boot/calibration.hpp"
-#include "kernel/boot/options.hpp"
+#include "kernel/boot/consoles.hpp"
 #include "kernel/boot/other_cpus.hpp"
 #include "kernel/boot/root.hpp"
 #include "kernel/iommu/iommus.hpp"
@@ -21,6 +21,44 @@ extern "C" cairn::u64 __stack_chk_guard;
 
 namespace cairn::kernel {
 namespace {
+
+/// `map` makes a device's memory reachable, or gives null. Returns false if a UART that was asked
+/// for does not answer; COM1 is then the only other place where somebody may be listening.
+bool start_consoles(Bytes information, auto map, auto map_table) {
+    Options options = Options::of(information);
+    if (ScreenInfo screen = screen_of(information); screen.address && options.uses_screen)
+        log_to(screen, map(Physical{screen.address}, screen.size()));
+    if (options.uart_address == 0U && !options.uart_function)
+        return true;
+    UartInfo uart =
+        choose_uart(options, acpi::find_table(information, acpi::signature("SPCR"), map_table));
+    if (log_to(uart, uart.is_in_memory() ? map(Physical{uart.address}, uart.size()) : nullptr))
+        return true;
+    log_to(choose_uart({.uart_address = com1.address, .baud = options.baud}, {}), nullptr);
+    return !options.uart_address && !options.uart_function;
+}
+
+/// For a panic before the kernel has page tables of its own.
+void start_low_consoles(Bytes information) {
+    auto map = [](Physical address, u64 size) {
+        return fits(address.value, size, 4 * GiB) ? reinterpret_cast<u8*>(address.value) : nullptr;
+    };
+    start_consoles(information, map, [&](Physical address, u64 size) {
+        return map(address, size) ? Bytes(map(address, size), size) : Bytes();
+    });
+}
+
+void greet(Bytes information) {
+    bool has_uart =
+        start_consoles(information, kernel_space::map_device, kernel_space::map_firmware);
+    print("\r\n");
+    if (!has_uart)
+        log("no UART answers where console= says; correct that, or enable it in the firmware");
+    if (Options::of(information).has_unknown_word)
+        log("ignoring a word of the kernel's command line; write console=com1, com2, none, 0x3e8 "
+            "or "
+            "03:00.0, baud=N, clock=N, screen=none, and panic=halt or reboot");
+}
 
 u64 random_number() {
     u64 number = 0;
@@ -81,6 +119,7 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
     void* copy = kernel_space::allocate(loader_information.size());
     __builtin_memcpy(copy, loader_information.data(), loader_information.size());
     Bytes information(static_cast<u8*>(copy), loader_information.size());
+    greet(information);
     BootInfo& boot_info = *new (kernel_space::allocate(sizeof(BootInfo))) BootInfo{};
     reserve(boot_info, image_range);
     reserve(boot_info, pool);
@@ -111,6 +150,7 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
         ", TSC ", boot_info.tsc_hz / 1000, " kHz, pool ", pool.size / MiB, " MiB");
     speculation::report();
     start_iommus(iommus, boot_info);
+    boot_info.console = console_info();
     create_root(information, boot_info);
     cpu.dispatch();
 }
@@ -119,18 +159,14 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
 
 extern "C" [[noreturn, gnu::used]] void start_kernel(u32 magic, const u8* address, Physical image) {
     if (magic != multiboot2::loader_magic) {
-        start_log(Options::com1);
+        log_to(com1, nullptr);
         panic("not started by Multiboot2; load the kernel with GRUB's multiboot2 command");
     }
     detect_features();
     __stack_chk_guard = random_number();
 
     Bytes information(address, *read_at<u32>({address, sizeof(u32)}, 0));
-    Options options = Options::of(information);
-    start_log(options.console_port);
-    if (options.has_unknown_word)
-        log("ignoring a word of the kernel's command line; write console=com1, com2 or none, and "
-            "panic=halt or reboot");
+    start_low_consoles(information);
     boot(information, image);
 }
 

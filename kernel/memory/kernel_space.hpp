@@ -1,6 +1,6 @@
 // The kernel's part of every address space. It maps the kernel's image, its pool and stacks, the
-// interrupt controllers, the IOMMUs and what describes them, and no other memory. It changes only
-// during the boot.
+// interrupt controllers, the IOMMUs and what describes them, the UART and the screen, and no other
+// memory. It changes only during the boot.
 #pragma once
 
 #include "kernel/memory/page_table.hpp"

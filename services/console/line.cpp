@@ -26,10 +26,12 @@ char printable(u8 key) {
 Line::Line(Context& context, u32 client, u32 attached_at_first)
     : context_(context), lasting_attached_(context.lasting.attached[number_of(client)]),
       attached_(lasting_attached_ ? lasting_attached_ - 1 : attached_at_first),
-      wire_(context.writer(client)), shell_(context, number_of(client)),
+      wire_(context, client), shell_(context, number_of(client)),
       keyboard_(context.reader(client, &ConsoleChannel::output)) {
     if (attached_ != prompt && !context.is_guest(attached_))
         attached_ = nobody;
+    if (client == ConsoleStart::serial && context.start.screen != nobody)
+        screen_keyboard_ = context.reader(context.start.screen, &ConsoleChannel::output);
 }
 
 bool Line::step() {
@@ -133,12 +135,13 @@ bool Line::show_prompt() {
 
 bool Line::take_keys() {
     u8 keys[64];
-    size_t count = keyboard_.peek(keys), used = 0;
+    auto& keyboard = screen_keyboard_ && !keyboard_.available() ? *screen_keyboard_ : keyboard_;
+    size_t count = keyboard.peek(keys), used = 0;
     while (used < count && take_key(keys[used]))
         ++used;
     // A later console would take the rest of a key sequence, and what follows it, for input.
     lasting_attached_ = 1 + (keys_ == Keys::plain ? attached_ : nobody);
-    keyboard_.consume(used);
+    keyboard.consume(used);
     if (count == 0)
         stall_end_ = never;
     return used;

@@ -1,8 +1,9 @@
-// One end from which the system can be watched and managed: the serial line, or the managing
-// guest's COM2. docs/console.md describes its keys and its output.
+// One end from which the system can be watched and managed: the serial line with the screen, or the
+// managing guest's COM2. docs/console.md describes its keys and its output.
 #pragma once
 
 #include "services/console/encoder.hpp"
+#include "services/console/outlet.hpp"
 #include "services/console/shell.hpp"
 
 namespace cairn::console {
@@ -41,7 +42,7 @@ private:
     /// One byte more than a numbered command, so that the shell sees when one is too long.
     using Typed = Text<max_command + 11>;
 
-    bool has_room(size_t bytes) { return wire_.space(bytes) >= bytes; }
+    bool has_room(size_t bytes) { return wire_.has_room(bytes); }
 
     bool send_answer();
     void send_tagged(const Answer& answer);
@@ -65,7 +66,7 @@ private:
     u32 attached_;
     bool greeted_ = false;
 
-    RingWriter<Signal> wire_;
+    Outlet wire_;
     Encoder encoder_;
     const void* owner_ = nullptr;  ///< Of the last piece.
 
@@ -73,6 +74,7 @@ private:
     std::optional<Answer> answer_;  ///< Waits for room.
 
     RingReader<Signal> keyboard_;
+    std::optional<RingReader<Signal>> screen_keyboard_;
     Keys keys_ = Keys::plain;
     Typed typed_, typed_at_prompt_;
     TextFilter prompt_filter_;

@@ -65,12 +65,6 @@ def test_a_vmm_that_oversteps_is_reported_and_harms_no_other(data, cpu):
     [
         (component("serial", "serial"), None, "module 0: there is no console module; add", 2),
         (
-            component("serial", "serial port=0x2e8"),
-            component("console", "console"),
-            "module 3: no UART answers at port 0x2e8",
-            2,
-        ),
-        (
             component("serial", "serial"),
             Module(BUILD / "cairn/kernel", "console"),
             "module 4: the file is not a Cairn component",
@@ -83,7 +77,7 @@ def test_a_vmm_that_oversteps_is_reported_and_harms_no_other(data, cpu):
             1,
         ),
     ],
-    ids=["no-console", "no-uart", "not-a-console", "crashing-driver"],
+    ids=["no-console", "not-a-console", "crashing-driver"],
 )
 def test_root_reports_without_working_services(data, serial, console, message, status):
     modules = [component("root"), data, stand_in("one", "echo"), serial, console]

@@ -1,7 +1,7 @@
 #include "test/hypercalls/image.hpp"
 
-#include "lib/uart.hpp"
 #include <cairn/multiboot2.hpp>
+#include <cairn/uart.hpp>
 
 extern "C" const char image_text[], image_constants[], image_data[], image_end[];
 

@@ -84,7 +84,7 @@ def test_every_key_reaches_the_module_list(folder):
     entries = compile_system(read_system(folder), Build(BUILD))
     lines = [entry.module.command_line for entry in entries]
     assert lines[0] == "root audit=true"
-    assert lines[3] == (
+    assert lines[4] == (
         f"guest name=web memory=256M cpus=2 kernel={KERNEL.resolve().name} "
         "host_cpus=1,0 priority=20 budget=25%25 "
         "period=10ms restart=always stop_timeout=5s manage=true -- console=ttyS0"
@@ -104,7 +104,7 @@ def test_every_key_of_a_disk_reaches_the_module_list(folder):
         '{ image = "seed.img", read_only = true }]'
     )
     assert check(f"allow_no_iommu = true\n{GUEST}{disks}").stderr == ""
-    root, _, _, blksvc, nvme, ahci, guest, _, seed = command_lines(folder)
+    root, _, _, _, blksvc, nvme, ahci, guest, _, seed = command_lines(folder)
     assert (root, blksvc, seed) == ("root allow_no_iommu=true", "blksvc", "file name=seed.img")
     assert nvme == "driver name=nvme class=0x010802 serves=block"
     assert ahci == "driver name=ahci class=0x010601 serves=block"
@@ -118,7 +118,7 @@ def test_a_ram_disk_needs_no_driver(folder):
     (folder / "seed.img").write_bytes(bytes(4096))
     assert check(f'{GUEST}[[guest.disks]]\nimage = "seed.img"').stderr == ""
     roles = [line.partition(" ")[0] for line in command_lines(folder)]
-    assert roles == ["", "serial", "console", "blksvc", "guest", "file", "file"]
+    assert roles == ["", "serial", "console", "screen", "blksvc", "guest", "file", "file"]
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_every_key_of_a_network_and_a_nic_reaches_the_module_list(folder):
 def test_an_internal_network_needs_no_driver(folder):
     assert check(f'{LAN}mode = "internal"\n{ON_LAN}').stderr == ""
     roles = [line.partition(" ")[0] for line in command_lines(folder)]
-    assert roles == ["", "serial", "console", "network", "guest", "file"]
+    assert roles == ["", "serial", "console", "screen", "network", "guest", "file"]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 // Takes a VMM's place, to show what root gives it and how root and the console deal with it. Its
 // command line says what it does. In a service's place it faults.
 #include "lib/component.hpp"
-#include "lib/uart.hpp"
+#include <cairn/uart.hpp>
 
 namespace cairn {
 namespace {
@@ -84,7 +84,7 @@ void component_main(Message*) {
     if (command == "next-channel")
         poke(channel_address + sizeof(ConsoleChannel));
     if (command == "uart")
-        Uart().send('x');
+        Uart().write(Uart::data, 'x');
     if (command == "reboot")
         finish(Ending::reboot);
     if (command == "spin") {

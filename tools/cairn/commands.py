@@ -119,6 +119,10 @@ def run(options: argparse.Namespace, build: Build) -> int:
     if machine.cpu == "intel" and has_devices and not system.allow_no_iommu:
         print(NO_IOMMU_WARNING, file=sys.stderr)
         system = dataclasses.replace(system, allow_no_iommu=True)
+    # The file's consoles are those of a real machine. The emulator's is COM1, and nobody sees more.
+    system = dataclasses.replace(
+        system, serial="com1", serial_baud=None, serial_clock=None, serial_irq=None, screen=False
+    )
     uplink = Uplink()
     with contextlib.ExitStack() as stack:
         control = options.control and stack.enter_context(serve_control(options.control, uplink))

@@ -67,6 +67,8 @@ class Machine:
     # stream, each frame follows its length in four big-endian bytes.
     peer: socket.socket | None = None
     tap: str | None = None  # The name of a tap device, which is then the whole network.
+    uart: str | None = "isa-serial"  # QEMU's device for the serial line, with its options.
+    medium: str = "cd"  # Or "usb", in QEMU.
 
     @property
     def images(self) -> list[Path]:
@@ -173,6 +175,16 @@ def sata_arguments(descriptors: Sequence[int]) -> Iterator[str]:
         yield from ("-device", f"ide-hd,id=sata-disk{number},bus=ahci.{number},drive=sata{number}")
 
 
+def medium_arguments(medium: str, descriptor: int) -> Iterator[str]:
+    """The firmware must not prefer a boot loader that a guest has written to a disk."""
+    kind = "media=cdrom" if medium == "cd" else "readonly=on"
+    yield from ("-drive", f"id=cd,if=none,{kind},format=raw,file={OpenFile(descriptor)}")
+    if medium == "cd":
+        yield from ("-device", "ide-cd,drive=cd,bus=ide.2,bootindex=1")
+    else:
+        yield from ("-device", "qemu-xhci,addr=0x1d", "-device", "usb-storage,drive=cd,bootindex=1")
+
+
 def qemu_command(
     machine: Machine, image_descriptor: int, serial_descriptor: int, devices: Sequence[str]
 ) -> list[str]:
@@ -190,13 +202,12 @@ def qemu_command(
         *("-machine", "q35", "-cpu", QEMU_CPU),
         *("-smp", str(machine.cpus), "-m", format_size(machine.memory)),
         *(("-device", iommu) if iommu else ()),
-        *("-drive", f"id=cd,if=none,media=cdrom,format=raw,file={OpenFile(image_descriptor)}"),
-        # The firmware must not prefer a boot loader that a guest has written to a disk.
-        *("-device", "ide-cd,drive=cd,bus=ide.2,bootindex=1"),
+        *medium_arguments(machine.medium, image_descriptor),
         *devices,
         # Slot 1 is an AMD IOMMU's, which cannot be moved, and the slots after it are spoken for.
         *("-device", "VGA,addr=0x1e" if machine.iommu == "amd-vi" else "VGA"),
-        *("-chardev", f"socket,id=com1,fd={serial_descriptor}", "-serial", "chardev:com1"),
+        *("-chardev", f"socket,id=com1,fd={serial_descriptor}"),
+        *(("-device", f"{machine.uart},chardev=com1") if machine.uart else ()),
         *(uefi_arguments() if machine.firmware == "uefi" else ()),
         *(("-icount", "shift=0") if machine.icount else ()),
         *machine.arguments,

@@ -4,11 +4,14 @@ import json
 
 from cairn import __version__
 from cairn.kinds import (
+    BAUD,
+    CLOCK,
     FILE,
     FLAG,
     FOLDER,
     FUNCTIONS,
     GUEST_PATH,
+    IRQ,
     NUMBER,
     NUMBERS,
     PORT,
@@ -18,6 +21,7 @@ from cairn.kinds import (
     SIZE,
     TARGET,
     TEXT,
+    UART,
     Key,
     Keys,
     choice,
@@ -177,6 +181,17 @@ SETTINGS: Keys = {
         choice("halt", "reboot", read=read_panic_policy),
         'What follows a panic of the kernel or a crash of root. Default: "halt".',
     ),
+    "serial": Key(
+        UART,
+        'The console\'s UART: "com1", "com2", "none", an address as in "0x3e8", or a PCI function '
+        'as in "03:00.0". Default: the one that the firmware names, or else COM1.',
+    ),
+    "serial_baud": Key(BAUD, "The UART's speed. Default: what the firmware names, or else 115200."),
+    "serial_clock": Key(CLOCK, "The UART's clock in Hz. Default: 1843200 for one at ports."),
+    "serial_irq": Key(
+        IRQ, 'Its ISA interrupt, or "none". Default: as the firmware or the port says.'
+    ),
+    "screen": Key(FLAG, "Whether the screen and the keyboard are a console too. Default: true."),
 }
 
 LISTS = {"guest": GUEST, "component": COMPONENT, "network": NETWORK, "driver": DRIVER}

@@ -42,6 +42,13 @@ def choice(*words: str, read: Callable[[object], str] = values.read_text) -> Kin
     return plain(read, {**STRING, "enum": list(words)})
 
 
+def bounded(lowest: int, highest: int) -> Kind:
+    return plain(
+        lambda value: values.read_bounded(value, lowest, highest),
+        {**INTEGER, "minimum": lowest, "maximum": highest},
+    )
+
+
 def duration(example: str) -> Kind:
     """A bare number is read too, so that root can say which unit it lacks."""
     return plain(lambda value: values.read_amount(value, example))
@@ -82,6 +89,10 @@ FLAG = plain(values.read_flag, {"type": "boolean"})
 NUMBER = plain(values.read_number, INTEGER)
 NUMBERS = plain(values.read_numbers, {"type": "array", "items": INTEGER, "minItems": 1})
 PORT = plain(values.read_port, {**INTEGER, "minimum": 1, "maximum": 65535})
+UART = plain(values.read_uart)
+BAUD = bounded(1200, 4_000_000)
+CLOCK = bounded(1_843_200, 1_000_000_000)
+IRQ = plain(values.read_irq, STRING_OR_INTEGER)
 SIZE = plain(values.read_size)
 SHARE = plain(lambda value: values.read_amount(value, "25%"), STRING_OR_INTEGER)
 RATE = plain(values.read_rate, STRING_OR_INTEGER)

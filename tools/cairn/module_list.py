@@ -112,15 +112,30 @@ def trusted_module(guest: str, program: Program) -> Module:
 
 
 def kernel_module(system: System, build: Build) -> Module:
-    words = ["console=com1"]
-    if system.on_panic:
-        words.append(f"panic={system.on_panic}")
+    values = {
+        "console": system.serial,
+        "baud": system.serial_baud,
+        "clock": system.serial_clock,
+        "screen": None if system.screen else "none",
+        "panic": system.on_panic,
+    }
+    words = (f"{key}={value}" for key, value in values.items() if value)
     return build.component("kernel", " ".join(words))
 
 
 def root_line(system: System) -> str:
     words = [f"{key}=true" for key in ROOT_KEYS if getattr(system, key)]
     return " ".join(["root", *words]) if words else ""
+
+
+def consoles(system: System, build: Build, attached: str | None) -> Iterator[Entry]:
+    serial = f"serial irq={system.serial_irq}" if system.serial_irq else "serial"
+    yield Entry(build.component("serial", serial))
+    yield Entry(
+        build.component("console", f"console attach={encode(attached)}" if attached else "console")
+    )
+    if system.screen:
+        yield Entry(build.component("screen", "screen"))
 
 
 def storage(system: System, build: Build) -> Iterator[Entry]:
@@ -179,11 +194,9 @@ def compile_system(system: System, build: Build, attached: str | None = None) ->
     for component in system.components:
         module = Module(component.program, guest_line(component, {}))
         guests.append(Entry(module, system.origin(component)))
-    console = f"console attach={encode(attached)}" if attached else "console"
     return [
         Entry(build.component("root", root_line(system))),
-        Entry(build.component("serial", "serial")),
-        Entry(build.component("console", console)),
+        *consoles(system, build, attached),
         # Of two drivers with the same ID, the first gets the device.
         *drivers(system, build, files),
         *storage(system, build),

@@ -142,6 +142,11 @@ class System:
     allow_no_iommu: bool = False
     allow_shared_cores: bool = False
     on_panic: str | None = None
+    serial: str | None = None
+    serial_baud: int | None = None
+    serial_clock: int | None = None
+    serial_irq: str | None = None
+    screen: bool = True
 
     def origin(self, vm: Guest | Driver) -> KeyPath:
         if isinstance(vm, Component):

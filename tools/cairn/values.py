@@ -84,6 +84,27 @@ def read_number(value: object) -> int:
     return value
 
 
+def read_bounded(value: object, lowest: int, highest: int) -> int:
+    if not lowest <= (number := read_number(value)) <= highest:
+        raise ValueError(f"{number} is not possible; write from {lowest} to {highest}")
+    return number
+
+
+def read_irq(value: object) -> str:
+    if value != "none" and not (is_number(value) and 3 <= value <= 15):
+        raise ValueError(
+            'is no ISA interrupt; write from 3 to 15 without quotes, or "none" to poll'
+        )
+    return str(value)
+
+
+def read_uart(value: object) -> str:
+    """The kernel reads this, and would ignore what it does not understand."""
+    form = r"com[12]|none|0x[0-9a-fA-F]{3,12}|[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]"
+    example = '"com1", "com2", "none", an address as in "0x3e8", or a PCI function as in "03:00.0"'
+    return read_form(value, form, example)
+
+
 def read_port(value: object) -> int:
     if not 0 < (port := read_number(value)) < 1 << 16:
         raise ValueError(f"{port} is no port; write a number from 1 to 65535")

@@ -68,7 +68,8 @@ struct Bench : console::Peers {
         return run();
     }
 
-    ConsoleStart start{1000, 5, 5, 0, {{"serial"}, {"root"}, {"manage"}, {"web"}, {"db"}}};
+    ConsoleStart start{1000, 5, 5, 0, {{"serial"}, {"root"}, {"manage"}, {"web"}, {"db"}},
+                       0,    0, 0, 1};
     std::vector<ConsoleChannel> channels{5};
     std::unique_ptr<SystemStatus> status = std::make_unique<SystemStatus>();
     std::unique_ptr<console::Lasting> lasting = std::make_unique<console::Lasting>();

@@ -16,7 +16,7 @@ std::string command_line(const std::string& encoded) {
 TEST_CASE("a good list gives its values, in any order of lines and keys") {
     System system({"guest memory=2g initrd=caf%C3%a9%20x cpus=1 kernel=k name=web",
                    "/boot/image file \"name=caf\xc3\xa9 x\"", "console attach=web",
-                   "\tserial irq=3  port=0x2f8 baud=9600\r", "file name=k"},
+                   "\tserial   irq=3\r", "file name=k"},
                   {"/cairn/root root audit=true"});
     CHECK(system.problems == "");
     auto modules = system.list->modules();
@@ -24,7 +24,6 @@ TEST_CASE("a good list gives its values, in any order of lines and keys") {
     CHECK(modules[1].memory == 2 * GiB);
     CHECK((modules[1].kernel == 5 && modules[1].initrd == 2));
     CHECK(system.list->find(Role::serial) == 4);
-    CHECK((modules[4].serial.port == 0x2f8 && modules[4].serial.baud == 9600));
     CHECK(modules[4].irq == 3);
     CHECK(System({}).last().memory == 256 * MiB);
 }
@@ -142,9 +141,8 @@ TEST_CASE("a broken line is named with its key, cause and fix, and harms no othe
         {"file name=x -- y",
          "only a guest, a component or a driver with a kernel has a command line"},
         {"serial", "module 1 already has this role"},
-        {"serial port=0xcf8", "5|port|"},
         {"serial irq=16", "5|irq|"},
-        {"serial baud=0", "5|baud|"},
+        {"serial irq=1", "5|irq|"},
     };
     for (const auto& entry : cases) {
         System system({entry.first});

@@ -1,0 +1,85 @@
+"""Reads QEMU's screen as text and types on its keyboard."""
+
+import re
+import struct
+from pathlib import Path
+
+from harness import BUILD, Monitor, until
+
+GLYPH_WIDTH, GLYPH_HEIGHT = 8, 16
+VGA_TEXT_PIXELS, VGA_TEXT_CELLS, VGA_TEXT_ADDRESS = (720, 400), (80, 25), 0xB8000
+
+KEY_NAMES = {" ": "spc", "\n": "ret", "-": "minus", "=": "equal", "]": "bracket_right"}
+KEY_NAMES |= {";": "semicolon", "'": "apostrophe", ".": "dot", "/": "slash", "\b": "backspace"}
+SHIFTED = dict(zip('$*()+:"', "4890=;'", strict=True))
+
+
+def shapes():
+    """The character for each glyph of the font, as pixels that are or are not like the first."""
+    font, found = (BUILD / "obj/font").read_bytes(), {}
+    for code in (*range(0x20, 0x7F), *range(0x80, 0x100)):
+        lines = font[code * GLYPH_HEIGHT :][:GLYPH_HEIGHT]
+        pixels = "".join(f"{line:08b}" for line in lines)
+        found.setdefault(tuple(each == pixels[0] for each in pixels), bytes([code]).decode("cp437"))
+    return found
+
+
+class Screen:
+    """`arguments` go to QEMU."""
+
+    def __init__(self, folder: Path):
+        self._folder, self._shapes = folder, shapes()
+        self.monitor = Monitor(folder / "monitor")
+        self.arguments = self.monitor.arguments
+
+    def text(self):
+        """A framebuffer's pixels are matched against the font. VGA's text has a font of its own."""
+        dump = self._folder / "dump"
+        self.monitor("screendump", filename=str(dump))
+        _, size, _, pixels = dump.read_bytes().split(b"\n", 3)
+        width, height = map(int, size.split())
+        if (width, height) == VGA_TEXT_PIXELS:
+            rows = self._text_rows(dump)
+        else:
+            tops = range(0, height - GLYPH_HEIGHT + 1, GLYPH_HEIGHT)
+            rows = (self._drawn_row(pixels, width, top) for top in tops)
+        return "".join(f"{row.rstrip()}\n" for row in rows)
+
+    def _text_rows(self, dump):
+        columns, rows = VGA_TEXT_CELLS
+        self.monitor("pmemsave", val=VGA_TEXT_ADDRESS, size=2 * columns * rows, filename=str(dump))
+        return re.findall(f"(?s).{{{columns}}}", dump.read_bytes()[::2].decode("cp437"))
+
+    def _drawn_row(self, pixels, width, top):
+        row, known = "", {}
+        for left in range(0, width - GLYPH_WIDTH + 1, GLYPH_WIDTH):
+            starts = (3 * (line * width + left) for line in range(top, top + GLYPH_HEIGHT))
+            cell = b"".join(pixels[start : start + 3 * GLYPH_WIDTH] for start in starts)
+            if cell not in known:
+                shape = tuple(each == cell[:3] for (each,) in struct.iter_unpack("3s", cell))
+                known[cell] = self._shapes.get(shape, "\ufffd")
+            row += known[cell]
+        return row
+
+    def expect(self, pattern):
+        """Waits until the screen shows this, and gives all its text."""
+        until(self.monitor.path.exists)
+        try:
+            return until(lambda: re.search(pattern, self.text(), re.MULTILINE)).string
+        except AssertionError:
+            raise AssertionError(f"no {pattern!r} on the screen:\n{self.text()}") from None
+
+    def press(self, *keys):
+        chord = [{"type": "qcode", "data": KEY_NAMES.get(key, key)} for key in keys]
+        self.monitor("send-key", keys=chord, **{"hold-time": 10})
+
+    def type(self, text):
+        for character in text:
+            if character.isupper() or character in SHIFTED:
+                self.press("shift", SHIFTED.get(character, character.lower()))
+            else:
+                self.press(character)
+
+    def command(self, key):
+        self.press("ctrl", "]")
+        self.press(key)

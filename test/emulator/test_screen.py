@@ -1,0 +1,141 @@
+"""Machines without COM1: the screen and its keyboard, and UARTs from SPCR or on PCI."""
+
+import contextlib
+import re
+import struct
+
+import pytest
+
+from cairn.emulator import Machine
+from harness import QUIET, boot, boot_image, cairn, component, linux, system_file, with_services
+from screen import Screen
+from stand_ins import DATA, stand_in
+
+SCREEN = component("screen", "screen")
+ECHO = with_services(SCREEN, DATA, stand_in("one", "echo"), console="console attach=one")
+
+
+@contextlib.contextmanager
+def on_screen(folder, modules, *arguments, line="", **machine):
+    screen = Screen(folder)
+    machine = Machine(arguments=[*screen.arguments, *arguments], **{"uart": None, **machine})
+    with boot(modules, machine, component("kernel", line)) as session:
+        yield screen, session
+
+
+def test_the_screen_alone_is_a_console_that_can_be_restarted(tmp_path):
+    with on_screen(tmp_path, ECHO) as (screen, session):
+        shown = screen.expect(r"^\[one/vmm\] dirty")
+        assert re.search(r"(?m)^\[kernel\] Cairn at", shown)
+        screen.type("Hello")
+        screen.press("left")
+        screen.press("left")
+        screen.type("p")
+        screen.expect("^Helpo$")
+
+        screen.command("m")
+        screen.type("list\n")
+        assert re.search(r"(?m)^serial +\w+ +off", screen.expect(r"^screen +\w+ +running"))
+        screen.type("kill console\n")
+        screen.expect(r"^\[root\] console: killed\n(.*\n)*cairn>")
+        screen.type("kill screen\n")
+        screen.expect(r"\A(?!(.*\n)*.*Helpo)(.*\n)*cairn>")
+        screen.type("poweroff\n")
+        assert session.wait() == 0
+
+
+def test_the_framebuffer_mirrors_a_uart_on_pci_and_shows_a_panic(tmp_path):
+    machine = {"uart": "pci-serial,addr=10", "firmware": "uefi"}
+    with on_screen(tmp_path, ECHO, line="console=00:10.0", **machine) as (screen, session):
+        session.expect("[kernel] Cairn at")
+        session.expect("[one/vmm] dirty")
+        session.send("\x1b[32mgrün ")
+        screen.expect("^grün$")
+        screen.type("keys")
+        session.expect("keys")
+        screen.expect("^grün keys$")
+
+        uncorrected = "mce 0 1 0xb200000000000000 0x5 0 0"
+        screen.monitor("human-monitor-command", **{"command-line": uncorrected})
+        screen.expect(r"^\[kernel\] panic: machine check")
+
+
+def test_a_panic_at_boot_is_on_the_screen(tmp_path):
+    with on_screen(tmp_path, [DATA], "-no-acpi") as (screen, _):
+        screen.expect(r"^\[kernel\] panic: the firmware gives no ACPI MADT")
+
+
+def test_a_refused_module_list_stays_on_the_screen(tmp_path):
+    with on_screen(tmp_path, with_services(SCREEN)) as (screen, _):
+        shown = screen.expect(r"^\[root\] nothing is left to run")
+        assert re.search(r"(?s)\[kernel\] Cairn at.*\[root\] module 0: there is no guest", shown)
+
+
+def test_a_refused_guest_stays_on_a_screen_without_a_keyboard(tmp_path):
+    arguments = ("-cpu", "EPYC,-svm,check=off", "-machine", "i8042=off")
+    with on_screen(tmp_path, ECHO, *arguments) as (screen, _):
+        shown = screen.expect(r"^\[root\] nothing is left to run")
+        assert "[root] guest one: refused: this CPU has no virtualization" in shown
+        assert "[screen] there is no PS/2 controller" in shown
+
+
+@pytest.mark.parametrize("irq", [5, 6], ids=["right-irq", "wrong-irq"])
+def test_spcr_names_the_uart(tmp_path, irq):
+    table = struct.pack("<I4BQBBIB21x", 0, 1, 8, 0, 1, 0x2E8, 3, irq, irq, 7)
+    (tmp_path / "spcr").write_bytes(table)
+    arguments = ["-acpitable", f"sig=SPCR,rev=2,data={tmp_path}/spcr"]
+    machine = Machine(uart="isa-serial,iobase=0x2e8,irq=5", arguments=arguments)
+    with boot(ECHO, machine, component("kernel")) as session:
+        session.expect("[kernel] Cairn at")
+        session.expect("[one/vmm] dirty")
+        session.send("x" * 300 + ".")
+        session.expect("[root] exit status 0")
+        assert session.output.count("x") >= 300
+
+
+def test_com1_takes_the_place_of_a_uart_that_is_not_there():
+    with boot(ECHO, kernel=component("kernel", "console=00:10.0")) as session:
+        session.expect("[kernel] no UART answers where console= says")
+        session.expect("[console] ready")
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("image")
+    system = system_file(folder, linux(cmdline=QUIET))
+    with cairn("build", system, "-o", folder / "cairn.iso") as session:
+        assert session.wait() == 0, session.output
+    return folder / "cairn.iso"
+
+
+@pytest.mark.xdist_group("one-image")
+@pytest.mark.parametrize(
+    ("firmware", "medium"),
+    [
+        ("bios", "usb"),
+        pytest.param("bios", "cd", marks=pytest.mark.long),
+        pytest.param("uefi", "usb", marks=pytest.mark.long),
+        pytest.param("uefi", "cd", marks=pytest.mark.long),
+    ],
+)
+def test_one_image_gives_a_shell_on_a_machine_without_legacy_devices(
+    tmp_path, image, firmware, medium
+):
+    screen = Screen(tmp_path)
+    arguments = [
+        *screen.arguments,
+        *("-object", "memory-backend-ram,id=ram,size=16G,reserve=off"),
+        *("-machine", "pit=off,hpet=off,memory-backend=ram"),
+        *("-smp", "6,sockets=2,cores=3,threads=1"),
+    ]
+    machine = Machine(
+        memory=16 << 30, firmware=firmware, medium=medium, uart=None, arguments=arguments
+    )
+    with boot_image(image, machine) as session:
+        screen.expect("^guest:~#")
+        screen.type("uname -sr; echo $((6 * 7))\n")
+        shown = screen.expect("^Linux .*\n42\nguest:~#")
+        assert ": 6 CPUs" in shown
+        screen.monitor("screendump", filename=str(tmp_path / "shell.png"), format="png")
+        screen.type("poweroff -f\n")
+        assert session.wait() == 0
