@@ -3,6 +3,7 @@
 # make test        lint, host tests and emulator tests, with both compilers
 # make test-long   soak tests
 # make bench       instruction counts beside KVM's
+# make wheel, deb  packages, in build/dist
 # docs/building.md has the other targets and the variables.
 
 BUILD ?= build
@@ -21,6 +22,7 @@ include $(wildcard kernel/build.mk root/build.mk services/*/build.mk drivers/*/b
     vmm/build.mk tools/build.mk tools/*/build.mk guest/build.mk test/*/build.mk \
     test/host/*/build.mk)
 include mk/check.mk
+include tools/package/rules.mk
 
 .PHONY: all run clean
 all: $(products)

@@ -98,11 +98,13 @@ endef
 c_library = $(foreach name,user sanitized fuzz,\
     $(eval $(call c_library_rules,$(name),$1,$2,$3,$4,$5)))
 
+# The objects are sorted, since the order of a wildcard's files depends on the locale.
 define program_rules
 $1: $(call objects,$2,$3) $4 $5 $(BUILD)/obj/inputs/$(subst /,_,$(1:$(BUILD)/%=%))
 	$$(call say,LINK,$$@)
 	@mkdir -p $$(@D)
-	$$(quiet)$$(cxx.$2) $$(flags.$2) $$(link.$2) $(addprefix -T ,$4) $$(filter %.o %.a,$$^) -o $$@
+	$$(quiet)$$(cxx.$2) $$(flags.$2) $$(link.$2) $(addprefix -T ,$4) \
+	    $$(sort $$(filter %.o,$$^)) $$(filter %.a,$$^) -o $$@
 
 $(BUILD)/obj/inputs/$(subst /,_,$(1:$(BUILD)/%=%)): force
 	$$(call remember,$$@,$3 $4 $5)

@@ -4,9 +4,14 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cairn
 PYTHON ?= python3
 export DEBIAN_MIRROR DEBIAN_KEYRING
 
+# For whatever is compiled with sources from there, so that no binary names the cache's place.
+hide_cache := -ffile-prefix-map=$(CACHE)/=cache/
+
 # One run of the script serves all goals, so that it asks at most once.
 package_groups = build $(if $(CROSS_COMPILE),cross) $(filter clang,$(TOOLCHAIN)) \
-    $(if $(filter test% lint% tidy format bench coverage,$(MAKECMDGOALS)),clang extra test)
+    $(if $(filter test% lint% tidy format bench coverage,$(MAKECMDGOALS)), \
+        clang extra test wheel deb) \
+    $(filter wheel deb,$(MAKECMDGOALS))
 prerequisites := set-up
 
 .PHONY: set-up
@@ -33,7 +38,6 @@ debian_packages = $(eval $(call debian_packages_rule,$(strip $1),$(strip $2),$(s
 # The screen's font. A program that draws has $(font_source) among its sources.
 $(call debian_packages,font,amd64,fonts-spleen)
 font_package := $(CACHE)/packages/font/fonts-spleen/usr/share
-font_licence := $(font_package)/doc/fonts-spleen/copyright
 font_source := include/cairn/font.S
 
 $(BUILD)/obj/font: $(CACHE)/packages/font/.unpacked tools/font.py

@@ -2,13 +2,10 @@
 
 package_sources := $(wildcard tools/cairn/*.py)
 
-$(BUILD)/bin/cairn: $(package_sources) tools/cairn/. | $(prerequisites)
+$(BUILD)/bin/cairn: $(package_sources) tools/cairn/. tools/zip_command.py | $(prerequisites)
 	$(call say,ZIP,$@)
-	@rm -rf $(BUILD)/obj/python && mkdir -p $(@D) $(BUILD)/obj/python/cairn
-	@cp $(package_sources) $(BUILD)/obj/python/cairn
-	$(quiet)$(PYTHON) -m zipapp $(BUILD)/obj/python -m cairn.cli:main \
-	    -p '/usr/bin/env $(PYTHON)' -o $@
-	@chmod +x $@
+	@mkdir -p $(@D)
+	$(quiet)$(PYTHON) tools/zip_command.py $@ '/usr/bin/env $(PYTHON)'
 
 $(BUILD)/boot/%: $(BUILD)/cairn/%
 	$(call say,STRIP,$@)

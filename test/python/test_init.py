@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ from cairn.commands import checked_system
 from cairn.errors import RefusedError
 from cairn.keys import schema_text
 from cairn.starter import init
-from harness import BUILD, PROMPT, cairn, outcome, shell
+from harness import BUILD, build_with_vmm, outcome
 
 
 @pytest.fixture(autouse=True)
@@ -21,8 +20,8 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def init_in(folder, build=BUILD):
-    init(argparse.Namespace(folder=Path(folder)), Build(build))
+def init_in(folder):
+    init(argparse.Namespace(folder=Path(folder)), Build(BUILD))
 
 
 def test_a_new_system_passes_the_check_and_names_its_schema(start):
@@ -54,22 +53,11 @@ def test_nothing_is_replaced():
     assert os.listdir("linked") == ["system.toml"]
 
 
-def test_the_guest_comes_from_the_build_wherever_that_is(tmp_path):
-    build = tmp_path / 'a "b\\c\n\x7f\u00e9\U0001f600'
-    with pytest.raises(RefusedError, match="vmlinuz is missing"):
-        init_in("new", build)
-    assert not Path("new").exists()
-    build.symlink_to(BUILD)
-    init_in("new", build)
-    (guest,) = tomllib.loads(Path("new/system.toml").read_text())["guest"]
-    assert guest["kernel"] == str(build / "guest/vmlinuz")
-
-
-@pytest.mark.long
-def test_a_new_system_boots_to_a_shell(start):
-    assert outcome(start("init"))[0] == 0
-    with cairn("run", ".") as session:
-        session.expect(PROMPT)
-        assert shell(session, "uname -s") == "Linux"
-        session.send("poweroff\n")
-        assert session.wait() == 0
+def test_the_guest_is_that_of_whichever_cairn_reads_the_file(tmp_path, start):
+    init_in(".")
+    other = build_with_vmm(tmp_path, BUILD / "boot/vmm")
+    status, _, errors = outcome(start("check", ".", build=other))
+    assert status == 2
+    assert f'kernel "{other}/guest/vmlinuz" does not exist' in errors
+    (other / "guest").symlink_to(BUILD / "guest")
+    assert outcome(start("check", ".", build=other))[0] == 0

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from cairn import __version__, commands, disks, guest_image, starter
+from cairn import __version__, commands, disks, guest_image, menu, starter
 from cairn.archive import default_cache
 from cairn.build import Build
 from cairn.completion import SCRIPTS, complete, options_of
@@ -269,6 +269,7 @@ def make_parser() -> Parser:
     add_disk_commands(command("disk", None, "make and change GPT disk images"))
     add_image_commands(command("image", None, "build a guest's initrd or root file system"))
     command("sdk", commands.sdk, "print the folder of the SDK, for components of your own")
+    entries = command("menu", menu.update, "put a system into /boot, for the machine's own GRUB")
     command("schema", commands.schema, "print the system file's JSON Schema, for editors")
     shells = command("completion", completion, "print a script for a shell's Tab key")
 
@@ -280,7 +281,7 @@ def make_parser() -> Parser:
         metavar="FOLDER",
         help="where system.toml goes; made if need be (default: the current one)",
     )
-    for each in (check, build, run, graph):
+    for each in (check, build, run, graph, entries):
         each.add_argument(
             "file", type=Path, metavar="FILE", help="a system file, or a folder with system.toml"
         )
@@ -291,6 +292,7 @@ def make_parser() -> Parser:
     build.add_argument(
         "-o", "--output", type=Path, required=True, metavar="OUT.iso", help="the file to write"
     )
+    entries.add_argument("folder", type=Path, metavar="FOLDER", help="in /boot; made if need be")
     add_run_options(run)
     add_ctl_options(ctl)
     graph.add_argument(

@@ -1,5 +1,6 @@
-"""What `make` has built, and the devices that each of its drivers takes."""
+"""What `make` has built or a package carries, and the devices that each of its drivers takes."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,17 +18,27 @@ NIC_DRIVERS = {
 }
 NIC_DRIVER_OF = {"e1000": "e1000", "e1000e": "e1000", "82599": "ixgbe", "virtio": "virtio-net"}
 
+PACKAGE = Path(__file__).resolve().parent
+
+# For the sources themselves, as tests and an editable install import them.
+CHECKOUTS_BUILD = Path(os.environ.get("CAIRN_BUILD", PACKAGE / "../../build")).resolve()
+
 
 @dataclass(frozen=True)
 class Build:
-    """The folder that `make` filled."""
+    """The folder that `make` filled, or the part of it that a package carries."""
 
     folder: Path
+
+    @property
+    def is_packaged(self) -> bool:
+        return (self.folder / "licences").is_dir()
 
     def product(self, name: str) -> Path:
         path = self.folder / name
         if not path.is_file():
-            raise RefusedError(f"{path} is missing; run make")
+            fix = "install Cairn again" if self.is_packaged else "run make"
+            raise RefusedError(f"{path} is missing; {fix}")
         return path
 
     def component(self, name: str, command_line: str = "") -> Module:
@@ -40,3 +51,11 @@ class Build:
         vendor, devices = NIC_DRIVERS[name]
         ids = ",".join(f"{vendor}:{device}" for device in devices.split())
         return self.component(name, f"driver name={name} id={ids} serves=net")
+
+
+def find_build() -> Build:
+    """The one that belongs to this code."""
+    if PACKAGE.parent.is_file():  # The zip file bin/cairn, of `make` or of the Debian package.
+        return Build(PACKAGE.parents[2])
+    in_wheel = PACKAGE / "files"
+    return Build(in_wheel if in_wheel.is_dir() else CHECKOUTS_BUILD)

@@ -3,11 +3,10 @@
 import os
 import signal
 import sys
-from pathlib import Path
 from typing import NoReturn
 
 from cairn.arguments import parse_arguments
-from cairn.build import Build
+from cairn.build import find_build
 from cairn.errors import CairnError, RefusedError, printable
 
 KILLED_BY = 128
@@ -34,7 +33,7 @@ def main() -> NoReturn:
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     try:
         options = parse_arguments(sys.argv[1:])
-        status = options.action(options, Build(Path(sys.argv[0]).resolve().parents[1]))
+        status = options.action(options, find_build())
         sys.stdout.flush()
     except CairnError as error:
         status = report(error)

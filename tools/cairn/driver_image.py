@@ -96,6 +96,11 @@ def driver_image(
     kernel: Path | None = None,
     firmware: Path | None = None,
 ) -> DriverImage:
+    if not kernel and build.is_packaged:
+        raise RefusedError(
+            "Cairn's packages leave out the default kernel, whose modules take 400 MB; on Debian, "
+            'run: apt install linux-image-amd64, and add kernel = "/vmlinuz"'
+        )
     kernel = kernel or build.product("guest/generic/vmlinuz")
     available = Modules(kernel)
     listed = parameters_of(modules)

@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import IO
 
 from cairn import emulated_nic, qemu11
+from cairn.build import find_build
 from cairn.capture import capture
 from cairn.disk_file import open_disk, share_with_emulator
 from cairn.emulated_nic import BOCHS_NIC, MODELLED_NIC, NICS, Forward
 from cairn.errors import RefusedError, find_program, quoted
 from cairn.external import OpenFile, child
-from cairn.nic_model import Model, find_build, start_model
+from cairn.nic_model import Model, start_model
 from cairn.sizes import MEBIBYTE, format_size
 
 QEMU_CPU = "EPYC,+svm,+npt,+vgif,check=off"
@@ -191,7 +192,7 @@ def qemu_command(
     """Files go by descriptor, so that no path is ever parsed as options."""
     iommu = QEMU_IOMMUS[machine.iommu] if machine.iommu else ""
     if machine.nic == MODELLED_NIC:
-        program = qemu11.command(find_build())
+        program = qemu11.command(find_build().folder)
         iommu += SHADOWING[machine.iommu] if machine.iommu else ""
     else:
         program = [find_program("qemu-system-x86_64", package="qemu-system-x86")]

@@ -3,6 +3,8 @@
 import argparse
 import os
 import re
+import stat
+from dataclasses import replace
 from pathlib import Path
 
 from cairn import debian_root
@@ -34,6 +36,18 @@ def additions(texts: list[str]) -> list[Tree]:
     return trees
 
 
+def usual_access(mode: int) -> int:
+    return 0o755 if mode & stat.S_IXUSR else 0o644
+
+
+def base_files(build: Build) -> Tree:
+    """Their modes do not depend on the umask with which Cairn was built or installed."""
+    return {
+        path: replace(node, mode=stat.S_IFMT(node.mode) | usual_access(node.mode))
+        for path, node in from_host(build.product("guest/initrd/init").parent, "/").items()
+    }
+
+
 def boot_list(modules: Modules, names: list[str]) -> Tree:
     return {"/etc/modules": text_file("".join(f"{name}\n" for name in modules.loadable(names)))}
 
@@ -47,7 +61,7 @@ def report(output: Path, size: int, what: str, modules: Modules) -> int:
 def initrd(options: argparse.Namespace, build: Build) -> int:
     modules = Modules(options.kernel or build.product("guest/vmlinuz"))
     names = [*PLATFORM_MODULES, *options.module]
-    base = from_host(build.product("guest/initrd/init").parent, "/")
+    base = base_files(build)
     layers = [base, modules.some(names), boot_list(modules, names), *additions(options.add)]
     with new_file(options.output, force=options.force) as output:
         tree: Tree = {}

@@ -136,6 +136,14 @@ example:
   make -C notes
   cairn run notes
 """,
+    "cairn menu": """
+With the Debian package, update-grub runs this, and you need not. It copies all
+that the system boots to FOLDER, and writes the menu entries to entries.cfg
+there. They call a GRUB function, find_cairn, which must set root.
+
+example:
+  cairn menu /etc/cairn/system.toml /boot/cairn-menu
+""",
     "cairn schema": """
 An editor with a TOML language server then completes, explains and checks keys,
 if the system file's first line is: #:schema ./system.schema.json

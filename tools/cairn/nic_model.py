@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cairn.build import Build
+from cairn.build import find_build
 from cairn.emulated_nic import WIRE
 from cairn.errors import CrashError
 from cairn.external import OpenFile, child
@@ -20,14 +20,6 @@ from cairn.sizes import format_size
 # QEMU makes this device last, when those of the user's that name no address have taken low slots.
 SLOT = 0x1D
 SOCKET = "82599.socket"
-
-
-def find_build() -> Path:
-    """The folder that holds the command; or for tests, which import the sources, their build."""
-    importer = Path(__file__).resolve().parents[1]
-    if importer.is_file():
-        return importer.parents[1]
-    return Path(os.environ.get("CAIRN_BUILD", importer.parent / "build")).resolve()
 
 
 @dataclass(frozen=True)
@@ -85,7 +77,7 @@ class Model:
 @contextlib.contextmanager
 def start_model(folder: Path) -> Iterator[Model]:
     """If the model has refused anything, the block ends with that, whatever else happened in it."""
-    program = Build(find_build()).product("bin/82599-model")
+    program = find_build().product("bin/82599-model")
     with contextlib.ExitStack() as stack:
         # By descriptor, because a socket's path may have only 107 bytes.
         folder_descriptor = os.open(folder, os.O_PATH)

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import shlex
 from pathlib import Path
 
@@ -15,17 +14,17 @@ from cairn.system_file import FILE_IN_FOLDER
 SCHEMA_FILE = "system.schema.json"
 
 # Each line that starts with "# " and a key or a header works once that "# " is gone.
-TEMPLATE = """\
-#:schema ./{schema}
+TEMPLATE = f"""\
+#:schema ./{SCHEMA_FILE}
 
 # A Cairn system. In this folder, `cairn run .` boots it in an emulator, and
 # `cairn build . -o system.iso` makes an image for a real machine.
 
 [[guest]]
 name = "hello"
-# Debian's kernel and a BusyBox shell, which come with Cairn. Paths may be relative to this file.
-kernel = {kernel}
-initrd = {initrd}
+# Debian's kernel and a BusyBox shell, which come with Cairn. Other paths start at this file.
+kernel = "cairn:guest/vmlinuz"
+initrd = "cairn:guest/initrd.img"
 cmdline = "console=ttyS0"
 memory = "256M"
 cpus = 1
@@ -41,36 +40,24 @@ cpus = 1
 """
 
 
-def toml_path(path: Path) -> str:
-    if re.search("[\ud800-\udfff]", str(path)):
-        raise RefusedError(f"{quoted(path)} is not UTF-8, as a system file must be; move Cairn")
-    escaped = re.sub(r'["\\\x00-\x1f\x7f]', lambda found: f"\\u{ord(found[0]):04x}", str(path))
-    return f'"{escaped}"'
-
-
 def create(path: Path, text: str) -> None:
     with staged(path, replaced=None) as output, open(output, "wb", closefd=False) as file:
         file.write(text.encode())
 
 
-def init(options: argparse.Namespace, build: Build) -> int:
+def init(options: argparse.Namespace, _: Build) -> int:
     folder: Path = options.folder
     system, schema = folder / FILE_IN_FOLDER, folder / SCHEMA_FILE
     if os.path.lexists(system):
         raise RefusedError(f"{quoted(system)} exists; name another folder, or remove the file")
     if os.path.lexists(folder) and not folder.is_dir():
         raise RefusedError(f"{quoted(folder)} is no folder; name one for {FILE_IN_FOLDER} to go in")
-    text = TEMPLATE.format(
-        schema=SCHEMA_FILE,
-        kernel=toml_path(build.product("guest/vmlinuz")),
-        initrd=toml_path(build.product("guest/initrd.img")),
-    )
     folder.mkdir(parents=True, exist_ok=True)
     if os.path.lexists(schema):
         print(printable(f"{schema}: kept as it is; cairn schema prints the current one"))
     else:
         create(schema, schema_text())
-    create(system, text)
+    create(system, TEMPLATE)
     argument = f"./{folder}" if str(folder).startswith("-") else str(folder)
     print(printable(f"{system}: one Linux guest; to boot it: cairn run {shlex.quote(argument)}"))
     return 0

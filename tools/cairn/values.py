@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeGuard, TypeVar
 
+from cairn.build import find_build
 from cairn.document import Document, KeyPath
 from cairn.errors import RefusedError, closest, quoted
 from cairn.sizes import parse_size
@@ -43,6 +44,9 @@ SYNONYMS = {
     "controller": "bus",
     "interface": "bus",
 }
+
+# Starts a path in Cairn's own folder, which may move, and differs between machines.
+OWN_FOLDER = "cairn:"
 
 # Multiboot2 gives the addresses of modules in 32 bits.
 LARGEST_FILE = (1 << 32) - 1
@@ -171,6 +175,8 @@ def read_path(folder: Path, value: object) -> Path:
     text = read_text(value)
     if not text or "\0" in text:
         raise ValueError(f"{quoted(text)} is not a path; name a file")
+    if text.startswith(OWN_FOLDER):
+        return find_build().folder / text.removeprefix(OWN_FOLDER).lstrip("/")
     # Editors and file systems differ in whether an accent is a character of its own.
     spellings = [text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)]
     paths = [folder / os.path.expanduser(spelling) for spelling in spellings]

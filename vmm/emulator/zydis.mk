@@ -13,7 +13,7 @@ zycore := $(CACHE)/src/zycore-1.5.2
 zydis_unpacked := $(zydis)/.unpacked $(zycore)/.unpacked
 zydis_flags := -isystem $(zydis)/include -isystem $(zycore)/include -DZYAN_NO_LIBC \
     -DZYDIS_STATIC_BUILD -DZYCORE_STATIC_BUILD -DZYDIS_DISABLE_ENCODER -DZYDIS_DISABLE_FORMATTER \
-    -DZYDIS_DISABLE_AVX512 -DZYDIS_DISABLE_KNC
+    -DZYDIS_DISABLE_AVX512 -DZYDIS_DISABLE_KNC $(hide_cache)
 
 $(call c_library,zydis,$(zydis),Decoder DecoderData Register SharedData,vmm/emulator/decoder.cpp,\
     $(zydis_unpacked) vmm/emulator/zydis.mk)

@@ -12,7 +12,7 @@ $(call debian_source,lwip-2.2.1,l/lwip/lwip_2.2.1+dfsg1.orig.tar.xz,\
     83729c274c499d3348e9fbbe043a3113f3fa8953e7efddc7c21c7fcbb1f2b7b1)
 
 lwip := $(CACHE)/src/lwip-2.2.1
-lwip_flags := -isystem $(lwip)/src/include -I$(gateway_folder)/lwip
+lwip_flags := -isystem $(lwip)/src/include -I$(gateway_folder)/lwip $(hide_cache)
 lwip_inputs := $(lwip)/.unpacked $(gateway_folder)/sources.mk \
     $(wildcard $(gateway_folder)/lwip/*.h $(gateway_folder)/lwip/arch/*.h)
 
