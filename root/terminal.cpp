@@ -129,7 +129,7 @@ Result<void> Terminal::connect(const Process& process, u32 client) const {
     if (managing_guest_ && client == managing_guest_)
         TRY(map_channel(process, 1, ConsoleStart::manager));
     TRY(process.grant(wakeup(client), selectors::wakeup, Rights::up | Rights::down));
-    return process.grant(console_wakeup_, selectors::console, Rights::up);
+    return process.grant(console_wakeup_, selectors::console, Rights::up, client % badge_count);
 }
 
 Result<void> Terminal::map_channel(const Process& process, u32 index, u32 client) const {

@@ -275,6 +275,7 @@ inline constexpr u8 irq = 1;
 }  // namespace ps2
 
 /// Client N has the Nth channel at `channel_address` and the semaphore `selectors::clients` + N.
+/// It signals the console with the badge N % `badge_count`.
 /// Client `manager` is the COM2 of the guest that may manage the system, if there is one.
 struct ConsoleStart {
     static constexpr u32 serial = 0, root = 1, manager = 2, first_guest = 3;

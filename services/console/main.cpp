@@ -29,10 +29,10 @@ void component_main(Message*) {
     // The rest after each round lets bytes gather, so a guest that writes them one by one does not
     // pay a switch for each.
     const u64 rest = context.start.tsc_hz / 500;
-    for (;;) {
-        u64 deadline = multiplexer.serve(read_tsc());
+    for (u64 signals = 0;;) {
+        u64 deadline = multiplexer.serve(read_tsc(), signals);
         (void)Semaphore{{selectors::timer}}.down(read_tsc() + rest);
-        await_event(deadline);
+        signals = await_event(deadline);
     }
 }
 

@@ -4,7 +4,7 @@ namespace cairn::console {
 namespace {
 
 constexpr unsigned max_steps = 64;
-constexpr u64 turn_bytes = 512, turn_milliseconds = 50;
+constexpr u64 turn_bytes = 512, turn_milliseconds = 50, sweep_milliseconds = 500;
 
 }  // namespace
 
@@ -14,23 +14,22 @@ Multiplexer::Multiplexer(Context& context)
     for (u32 client = 0; client < context.start.client_count; ++client) {
         if (client == ConsoleStart::manager)
             continue;
-        if (client == ConsoleStart::root)
-            root_ = &sources_[source_count_];
         Lasting::Client& histories = context.lasting.clients[client];
         // A component's log and its output have one tag, and so one history.
         bool is_component = context.is_guest(client) && !context.has_vmm(client);
-        sources_[source_count_++] = {context.reader(client, &ConsoleChannel::log),
-                                     is_component ? &histories.output : &histories.log, client,
-                                     context.has_vmm(client) ? "/vmm" : ""};
+        sources_[client][0] = {context.reader(client, &ConsoleChannel::log),
+                               is_component ? &histories.output : &histories.log, client,
+                               context.has_vmm(client) ? "/vmm" : ""};
         if (context.is_guest(client))
-            sources_[source_count_++] = {context.reader(client, &ConsoleChannel::output),
-                                         &histories.output, client, "", true};
+            sources_[client][1] = {context.reader(client, &ConsoleChannel::output),
+                                   &histories.output, client, "", true};
     }
 }
 
-u64 Multiplexer::serve(u64 now) {
+u64 Multiplexer::serve(u64 now, u64 signals) {
     context_.now = now;
     context_.deadline = never;
+    note_signals(signals);
     for (unsigned steps = 0; steps < max_steps; ++steps) {
         bool moved = manager_.step();
         moved |= mirror_output();
@@ -40,6 +39,36 @@ u64 Multiplexer::serve(u64 now) {
             return context_.deadline;
     }
     return now;
+}
+
+/// A client may have died between a write and its signal, so now and then all count as signalled.
+/// Root's pings see to it that the console runs then.
+void Multiplexer::note_signals(u64 signals) {
+    if (context_.now >= next_sweep_) {
+        next_sweep_ = context_.after_milliseconds(sweep_milliseconds);
+        signals = ~u64{0};
+    }
+    for (; signals; signals &= signals - 1) {
+        for (u32 client = u32(std::countr_zero(signals)); client < context_.start.client_count;
+             client += badge_count) {
+            for (Source& source : sources_[client]) {
+                if (source.history && !source.is_queued && &source != &root_)
+                    enqueue(source);
+            }
+        }
+    }
+}
+
+void Multiplexer::enqueue(Source& source) {
+    source.is_queued = true;
+    source.next = nullptr;
+    (queue_front_ ? queue_back_->next : queue_front_) = &source;
+    queue_back_ = &source;
+}
+
+Multiplexer::Source& Multiplexer::dequeue() {
+    queue_front_->is_queued = false;
+    return *std::exchange(queue_front_, queue_front_->next);
 }
 
 bool Multiplexer::move_output() {
@@ -73,7 +102,7 @@ Multiplexer::Source* Multiplexer::choose_source() {
     Source* next = find_waiting();
     if (next) {
         last_ = next;
-        last_other_ = next == root_ ? last_other_ : size_t(next - sources_);
+        last_other_ = next == &root_ ? last_other_ : next;
         turn_used_ = 0;
     }
     return next;
@@ -81,15 +110,14 @@ Multiplexer::Source* Multiplexer::choose_source() {
 
 /// Root waits for its lines to go out, so it gets every second turn however many guests there are.
 Multiplexer::Source* Multiplexer::find_waiting() {
-    bool root_waits = root_->ring.available();
-    if (root_waits && last_ != root_)
-        return root_;
-    for (size_t distance = 1; distance <= source_count_; ++distance) {
-        Source& source = sources_[(last_other_ + distance) % source_count_];
-        if (&source != root_ && source.ring.available())
-            return &source;
-    }
-    return root_waits ? root_ : nullptr;
+    bool root_waits = root_.ring.available();
+    if (root_waits && last_ != &root_)
+        return &root_;
+    if (queue_front_ && queue_front_ == last_other_)
+        enqueue(dequeue());
+    while (queue_front_ && !queue_front_->ring.available())
+        dequeue();
+    return queue_front_ ? queue_front_ : root_waits ? &root_ : nullptr;
 }
 
 void Multiplexer::encode(Source& source, u8 byte) {

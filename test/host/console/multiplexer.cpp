@@ -74,6 +74,16 @@ TEST_CASE_FIXTURE(Bench, "a flood keeps neither another guest nor a command wait
     CHECK(take(channels[serial].input).ends_with("[console] attached to web\r\n"));
 }
 
+TEST_CASE_FIXTURE(Bench, "output goes out when its client signals, or later if that has died") {
+    run();
+    put(channels[web].output, "unannounced\n");
+    put(channels[db].output, "announced\n");
+    multiplexer->serve(now, bit(db));
+    CHECK(take(channels[serial].input) == "\x1e[db] announced\r\n");
+    multiplexer->serve(now + context.start.tsc_hz, 0);
+    CHECK(take(channels[serial].input) == "\x1e[web] unannounced\r\n");
+}
+
 TEST_CASE_FIXTURE(Bench, "a slow line loses no output") {
     put(channels[web].output, std::string(ByteRing::capacity, '\n'));
     CHECK(decode(run())["web"].size() == 2 * ByteRing::capacity);
