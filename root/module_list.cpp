@@ -247,6 +247,8 @@ Checked ModuleList::check_disks(size_t index) const {
     if (guest.is_driver_vm() && guest.serves == Protocol::block && !find(Role::blksvc))
         return problem("serves", "it serves disks, but no guest has one; give a guest one of its "
                                  "partitions, or remove it");
+    if (!guest.disk_count)
+        return {};
     TRY(check_direct_disks(modules(), guest));
     auto writes = [](const Module::Disk& disk) { return !disk.is_image && !disk.read_only; };
     size_t total = 0;
@@ -265,7 +267,7 @@ Checked ModuleList::check_disks(size_t index) const {
             }
         }
     }
-    if (guest.disk_count && total > max_disks)
+    if (total > max_disks)
         return problem("disk0", "the system has too many disks; use at most {}", max_disks);
     return {};
 }

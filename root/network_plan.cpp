@@ -272,6 +272,8 @@ Checked check_sharing(const Module& earlier, const Module& later) {
 
 Checked plan_nics(std::span<Module> modules, size_t index) {
     Module& guest = modules[index];
+    if (!guest.nic_count)
+        return {};
     size_t total = 0;
     for (const Module& other : modules.first(index + 1))
         total += other.problem ? 0 : other.nic_count;
