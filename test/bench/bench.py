@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import boots
 import disk
 import disk_tables
 import drivers
@@ -45,7 +46,7 @@ GUEST_ALIAS = 256 << 30  # As in exits.cpp.
 
 @dataclass(frozen=True)
 class Suite:
-    """Benchmarks of devices, which only QEMU has. `measure` takes some of the `parts`."""
+    """Benchmarks that only QEMU can run. `measure` takes some of the `parts`."""
 
     parts: Sequence[str]
     measure: Callable[[Build, Sequence[str]], Any]
@@ -54,6 +55,7 @@ class Suite:
 
 
 SUITES = {
+    "boot": Suite(boots.PARTS, boots.measure, boots.sections, boots.misses),
     "disk": Suite(disk.SYSTEMS, disk.measure, disk_tables.sections, disk_tables.misses),
     "net": Suite(net.PARTS, net.measure, net_tables.sections, net_tables.misses),
     **{
@@ -62,7 +64,7 @@ SUITES = {
     },
     "drivers": Suite(drivers.PARTS, drivers.measure, drivers.sections),
 }
-DEVICE_PARTS = (*SUITES, *(f"{name}-{part}" for name in SUITES for part in SUITES[name].parts))
+SUITE_PARTS = (*SUITES, *(f"{name}-{part}" for name in SUITES for part in SUITES[name].parts))
 
 
 @dataclass
@@ -202,7 +204,7 @@ def run(build: Build, cpu: str | None, only: str | None) -> int:
     output = build.folder / "bench"
     output.mkdir(exist_ok=True)
     cpus = [cpu] if cpu else [*EMULATORS]
-    results = measure(build, [] if only in DEVICE_PARTS else cpus, only)
+    results = measure(build, [] if only in SUITE_PARTS else cpus, only)
     found = {
         name: suite.measure(build, chosen_parts(name, only) if "amd" in cpus else ())
         for name, suite in SUITES.items()
@@ -235,11 +237,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
     parser.add_argument("--cpu", choices=EMULATORS, help="use only this emulator")
-    parts = ("cairn", "load", "kvm", *DEVICE_PARTS)
+    parts = ("cairn", "load", "kvm", *SUITE_PARTS)
     parser.add_argument("--only", choices=parts, help="measure only this part")
     arguments = parser.parse_args()
-    if arguments.cpu == "intel" and arguments.only in DEVICE_PARTS:
-        parser.error("Bochs has no NVMe controller and no e1000e; leave out --cpu")
+    if arguments.cpu == "intel" and arguments.only in SUITE_PARTS:
+        parser.error(f"only QEMU can measure {arguments.only}; leave out --cpu")
     try:
         return run(Build(arguments.build.resolve()), arguments.cpu, arguments.only)
     except (BenchError, CairnError) as error:

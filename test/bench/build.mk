@@ -29,6 +29,7 @@ bench_net := $(addprefix boot/,netsvc e1000 ixgbe virtio-net) bin/82599-model qe
 bench_trusted := boot/netsvc boot/e1000 bench/net-trusted.img
 bench_drivers := $(addprefix boot/,netsvc e1000 agent) bench/net-generic.img $(bench_disk)
 bench_needs := $(or $(if $(filter --only=disk%,$(BENCH_FLAGS)),$(bench_disk)), \
+    $(if $(filter --only=boot%,$(BENCH_FLAGS)),test/guests/exits), \
     $(if $(filter --only=net%,$(BENCH_FLAGS)),$(bench_net)), \
     $(if $(filter --only=interrupts%,$(BENCH_FLAGS)),bench/net-generic.img), \
     $(if $(filter --only=drivers%,$(BENCH_FLAGS)),$(bench_drivers)), \

@@ -158,7 +158,7 @@ def boot(system: Path | Linux, machine: Machine) -> Iterator[Probe]:
         listener.bind(f"{folder}/qmp")
         listener.listen()
         listener.settimeout(PATIENCE_SECONDS)
-        arguments = ["-qmp", f"unix:{folder}/qmp", "-D", f"{folder}/log"]
+        arguments = ["-qmp", f"unix:{folder}/qmp", "-D", f"{folder}/log", *machine.arguments]
         image = system if isinstance(system, Path) else Path(folder, "no-disc")
         if isinstance(system, Linux):
             image.touch()

@@ -1,0 +1,94 @@
+"""Counts the instructions of a boot, for more and more guests."""
+
+import itertools
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import probe
+from cairn.build import Build
+from cairn.emulator import Machine
+from cairn.image import Module
+from counts import ROUNDS, Spread
+from paths import Program
+from systems import GUEST, PATIENCE_SECONDS, cairn_image
+from tables import Rows, table
+from tracing import GdbStub
+
+PARTS = ("4", "10", "20", "40")
+
+# How much more a later guest may cost than the first ones that are added.
+GROWTH_TARGET_PERCENT = 2
+
+
+@dataclass
+class Figures:
+    boots: dict[int, Spread] = field(default_factory=dict)  # By the number of guests.
+
+    def marginal(self) -> dict[int, int]:
+        """What each guest has added since the boot before."""
+        return {
+            more: (self.boots[more].median - self.boots[fewer].median) // (more - fewer)
+            for fewer, more in itertools.pairwise(self.boots)
+        }
+
+
+def image_of(build: Build, names: Sequence[str]) -> Path:
+    """Each guest says that it is ready and sleeps, so all earlier ones are there at each start."""
+    line = "memory=4M kernel=exits -- sleep"
+    modules = [
+        build.component("root"),
+        build.component("serial", "serial"),
+        build.component("console", "console"),
+        *(build.component("vmm", f"guest name={name} {line}") for name in names),
+        Module(build.product(GUEST), "file name=exits"),
+    ]
+    return cairn_image(build, "boot", modules)
+
+
+def count_boot(image: Path, entry: int, names: Sequence[str]) -> int:
+    with (
+        tempfile.TemporaryDirectory(prefix="cairn-") as folder,
+        socket.create_server(f"{folder}/gdb", family=socket.AF_UNIX) as listener,
+        probe.boot(image, Machine(arguments=["-S", "-gdb", f"unix:{folder}/gdb"])) as system,
+        listener.accept()[0] as connection,
+    ):
+        connection.settimeout(PATIENCE_SECONDS)
+        stub = GdbStub(connection)
+        stub.ask(f"Z1,{entry:x},1")
+        stub.ask("c")
+        start = system.instructions()
+        stub.ask("D")
+        for name in names:
+            system.expect(name, "ready")
+        return system.instructions_at_rest() - start
+
+
+def measure(build: Build, chosen: Sequence[str]) -> Figures:
+    figures = Figures()
+    for guests in map(int, chosen):
+        print(f"Boot: {guests} guests", file=sys.stderr)
+        entry = Program(build.product("cairn/kernel")).address_of("start_kernel")
+        names = [f"guest{number:02}" for number in range(guests)]
+        image = image_of(build, names)
+        figures.boots[guests] = Spread.of([count_boot(image, entry, names) for _ in range(ROUNDS)])
+    return figures
+
+
+def sections(figures: Figures) -> dict[str, str]:
+    marginal = figures.marginal()
+    rows: Rows = [
+        [str(guests), str(boot), marginal.get(guests)] for guests, boot in figures.boots.items()
+    ]
+    return {"boot": table(["Guests", "Instructions", "For each guest added"], rows) if rows else ""}
+
+
+def misses(figures: Figures) -> Iterator[str]:
+    marginal = figures.marginal()
+    for guests, cost in marginal.items():
+        target = marginal[min(marginal)] * (100 + GROWTH_TARGET_PERCENT) // 100
+        if cost > target:
+            yield f"Boot: each guest up to {guests}: {cost} is over the target of {target}"
