@@ -11,9 +11,11 @@ from typing import Any
 from cairn.build import NIC_DRIVER_OF, NIC_DRIVERS, Build
 from cairn.document import KeyPath
 from cairn.errors import RefusedError, quoted
+from cairn.limits import LARGEST_LOAD, MOST_MODULES
 from cairn.module_list import compile_system, image_for
+from cairn.sizes import whole_pages
 from cairn.system import Driver, Guest, System
-from cairn.values import Problems
+from cairn.values import Problems, too_much_to_load
 
 REFUSED = 2
 FOLLOWS_FROM_ANOTHER = "is refused; mend that"
@@ -77,6 +79,23 @@ def faulty_value(system: System, build: Build, keys: KeyPath, count: int, findin
         return finding in module_findings(shortened(system, keys, last + 1), build)
 
     return bisect.bisect_left(range(count), True, key=is_found_by)
+
+
+def check_load(system: System, build: Build, problems: Problems) -> None:
+    """Root sees only what GRUB has managed to load."""
+    entries = compile_system(system, build)
+    if len(entries) > MOST_MODULES:
+        problems.add(
+            entries[MOST_MODULES].origin,
+            f"the system needs {len(entries)} modules, and there can be at most {MOST_MODULES}; "
+            "let guests share files, or trust fewer programs",
+        )
+    if (size := sum(whole_pages(entry.module.size) for entry in entries)) > LARGEST_LOAD:
+        largest = max(entries, key=lambda entry: entry.module.size)
+        problems.add(
+            largest.origin,
+            f"{quoted(largest.module.path)} and the other modules have {too_much_to_load(size)}",
+        )
 
 
 def check_module_list(system: System, build: Build, problems: Problems) -> None:
@@ -153,6 +172,7 @@ def check_kernels(system: System, build: Build, problems: Problems) -> None:
 
 def check_system(system: System, build: Build) -> None:
     problems = Problems(system.document)
-    for check in (check_driver_images, check_module_list, check_uplinks, check_kernels):
+    checks = (check_driver_images, check_load, check_module_list, check_uplinks, check_kernels)
+    for check in checks:
         check(system, build, problems)
         problems.raise_any()

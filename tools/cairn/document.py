@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cairn.errors import RefusedError, quoted
-
-LARGEST_FILE = 1 << 20
+from cairn.limits import LARGEST_SYSTEM_FILE
+from cairn.sizes import format_size
 
 # The way to a value: ("guest", 0, "memory") is the memory of the first [[guest]].
 KeyPath = tuple[str | int, ...]
@@ -91,10 +91,11 @@ def statements(text: str) -> Iterator[tuple[int, str]]:
 
 def elements(statement: str) -> Iterator[int]:
     """For each value in the array that a statement assigns, how many lines precede it."""
-    depth = 0
+    depth = lines = 0
     for token in TOKEN.finditer(statement):
         if depth == 1 and token[0][0] not in "]}#\n":
-            yield statement.count("\n", 0, token.start())
+            yield lines
+        lines += token[0].count("\n")
         depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
 
 
@@ -126,11 +127,14 @@ def locate_keys(text: str) -> dict[KeyPath, int]:
 def read_document(path: Path) -> Document:
     try:
         with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
+            data = file.read(LARGEST_SYSTEM_FILE + 1)
     except OSError as error:
         raise RefusedError(f"{path}: {error.strerror}; give the path of a system file") from None
-    if len(data) > LARGEST_FILE:
-        raise RefusedError(f"{path}: over 1 MiB, too large for a system file; give a TOML file")
+    if len(data) > LARGEST_SYSTEM_FILE:
+        raise RefusedError(
+            f"{path}: over {format_size(LARGEST_SYSTEM_FILE)}, too large for a system file; "
+            "check that it is one, and shorten it"
+        )
     text = decode(path, data)
     try:
         return Document(path, tomllib.loads(text), locate_keys(text))

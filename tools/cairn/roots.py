@@ -14,6 +14,8 @@ from pathlib import Path
 from cairn.disk_file import SECTOR
 from cairn.errors import find_program, quoted
 from cairn.ext4 import is_ext
+from cairn.limits import LARGEST_LOAD
+from cairn.sizes import format_size
 from cairn.tree import MOST_LINKS, from_initrd
 
 GPT_MAGIC = b"EFI PART"
@@ -101,6 +103,8 @@ class Folder(Root):
 class Initrd(Root):
     def __init__(self, source: Path) -> None:
         super().__init__(source)
+        if source.stat().st_size > LARGEST_LOAD:
+            raise OverflowError
         self._tree = from_initrd(source.read_bytes())
 
     def mode(self, path: str) -> int:
@@ -171,6 +175,11 @@ def open_root(source: Path) -> Root:
             )
     try:
         return Initrd(source)
+    except OverflowError:
+        raise ValueError(
+            f"{quoted(source)} is no ext4 image, and an archive may hold at most "
+            f"{format_size(LARGEST_LOAD)}; unpack it, and set root to that folder"
+        ) from None
     except ValueError:
         raise ValueError(
             f"{quoted(source)} is no ext4 image, and no whole cpio archive that is plain or "

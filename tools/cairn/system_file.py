@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cairn import keys
+from cairn import keys, limits
 from cairn.build import DISK_DRIVERS, NIC_DRIVERS
 from cairn.document import Document, KeyPath, read_document
 from cairn.errors import quoted
@@ -21,6 +21,12 @@ UNSUPPORTED_SYSTEM_KEYS = ("app",)
 ONLY_FOR_DRIVER_VMS = ("modules", "firmware", "kernel", "cmdline", "memory", "start_timeout")
 IMPLICIT_NETWORK = "outside"
 ONLY_FOR_NETWORKS = ("uplink", "subnet", "vlan", "mtu", "dhcp", "gateway", "dns", "forward")
+MOST_TABLES = {
+    "guest": limits.MOST_GUESTS,
+    "component": limits.MOST_GUESTS,
+    "network": limits.MOST_NETWORKS,
+    "driver": limits.MOST_DRIVERS,
+}
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,10 @@ def read_guest(table: Table) -> Guest:
     if "network" in fields and not table.values.get("trusted"):
         fix = f"for a NIC, write nics = [{{ network = {quoted(fields['network'])} }}]"
         table.refuse("network", f"{table.label}: network is for trusted programs; {fix}")
+    if (count := len(fields.get("trusted", ()))) > (most := limits.MOST_PROGRAMS):
+        cause = f"{table.label} has {count} trusted programs; trust at most {most}"
+        table.problems.add((*table.place, "trusted", most), cause)
+        del fields["trusted"]
     entries = table.parts(fields, "trusted", "trusted")
     is_initrd_refused = "initrd" in table.values.keys() - fields.keys()
     trusted = () if is_initrd_refused else read_programs(entries, fields.get("initrd"))
@@ -159,6 +169,9 @@ def tables_of(kind: str, document: Document, problems: Problems) -> Iterator[Tab
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         problems.add((kind,), f"{kind}s form a list of tables; start each with [[{kind}]]")
         return
+    if len(tables) > (most := MOST_TABLES[kind]):
+        problems.add((kind, most), f"there are {len(tables)} {kind}s; use at most {most}")
+        problems.raise_any()
     for index, values in enumerate(tables):
         label = f"{kind} {quoted(values['name']) if 'name' in values else index + 1}"
         yield Table(values, (kind, index), label, document.path.parent, problems)

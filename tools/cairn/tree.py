@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from cairn.errors import RefusedError, quoted
+from cairn.limits import LARGEST_LOAD
 
 MOST_LINKS = 40
 
@@ -141,13 +142,20 @@ def read_cpio(data: bytes, tree: Tree) -> bytes:
 
 
 def from_initrd(data: bytes) -> Tree:
-    """Archives one after another, each plain or compressed. Raises ValueError for other data."""
+    """Archives one after another, each plain or compressed.
+
+    Raises ValueError for other data, and OverflowError if they unpack to more than LARGEST_LOAD.
+    """
     tree: Tree = {}
+    room = LARGEST_LOAD
     try:
         while data := read_cpio(data, tree):
             is_gzip = data.startswith(b"\x1f\x8b")
             stream = zlib.decompressobj(wbits=31) if is_gzip else lzma.LZMADecompressor()
-            if read_cpio(stream.decompress(data), tree) or not stream.eof:
+            unpacked = stream.decompress(data, room + 1)
+            if (room := room - len(unpacked)) < 0:
+                raise OverflowError
+            if read_cpio(unpacked, tree) or not stream.eof:
                 raise ValueError("cut short")
             data = stream.unused_data
     except (zlib.error, lzma.LZMAError, RefusedError) as error:

@@ -11,7 +11,8 @@ from typing import TypeGuard, TypeVar
 from cairn.build import find_build
 from cairn.document import Document, KeyPath
 from cairn.errors import RefusedError, closest, quoted
-from cairn.sizes import parse_size
+from cairn.limits import LARGEST_LOAD, MOST_PROBLEMS
+from cairn.sizes import format_size, parse_size, whole_mebibytes
 
 Item = TypeVar("Item")
 
@@ -48,24 +49,24 @@ SYNONYMS = {
 # Starts a path in Cairn's own folder, which may move, and differs between machines.
 OWN_FOLDER = "cairn:"
 
-# Multiboot2 gives the addresses of modules in 32 bits.
-LARGEST_FILE = (1 << 32) - 1
-
 
 class Problems:
     """Collects what is wrong with a file, so that one run reports it all."""
 
     def __init__(self, document: Document) -> None:
         self._document = document
-        self._found: list[tuple[int, str]] = []
+        self._found: dict[tuple[int, str], None] = {}  # Each once, in order.
 
     def add(self, keys: KeyPath, message: str) -> None:
-        self._found.append((self._document.line(*keys), message))
+        self._found[self._document.line(*keys), message] = None
+        if len(self._found) == MOST_PROBLEMS:
+            self.raise_any(f"{self._document.path}: the check stops at {MOST_PROBLEMS} problems")
 
-    def raise_any(self) -> None:
+    def raise_any(self, *ending: str) -> None:
         if self._found:
-            found = sorted(dict.fromkeys(self._found), key=lambda problem: problem[0])
-            raise RefusedError(*(f"{self._document.path}:{line}: {text}" for line, text in found))
+            found = sorted(self._found, key=lambda problem: problem[0])
+            lines = (f"{self._document.path}:{line}: {text}" for line, text in found)
+            raise RefusedError(*lines, *ending)
 
 
 def read_text(value: object) -> str:
@@ -189,6 +190,13 @@ def read_folder(folder: Path, value: object) -> Path:
     return path.resolve()
 
 
+def too_much_to_load(size: int) -> str:
+    return (
+        f"{format_size(whole_mebibytes(size))}, but GRUB can load at most "
+        f"{format_size(LARGEST_LOAD)} in all; move the data to a disk's partition"
+    )
+
+
 def read_file(folder: Path, value: object, *, is_module: bool = True) -> Path:
     path = read_path(folder, value)
     try:
@@ -204,8 +212,8 @@ def read_file(folder: Path, value: object, *, is_module: bool = True) -> Path:
         ) from None
     if status.st_size == 0:
         raise ValueError(f"{quoted(path)} is empty; copy or build it again")
-    if is_module and status.st_size > LARGEST_FILE:
-        raise ValueError(f"{quoted(path)} is too large to boot from; keep it under 4 GiB")
+    if is_module and status.st_size > LARGEST_LOAD:
+        raise ValueError(f"{quoted(path)} has {too_much_to_load(status.st_size)}")
     return path.resolve()
 
 
