@@ -38,7 +38,7 @@ Result<u64, Problem> parse_size(string_view key, string_view value) {
 
 Checked read_memory(Module& module, string_view key, string_view value) {
     module.memory = TRY(parse_size(key, value));
-    if (module.memory < least_memory || module.memory > 1024 * GiB)
+    if (module.memory < least_memory || module.memory > most_memory)
         return bad_value(key, value, "is out of range; give from \"2M\" to \"1024G\"");
     if (module.memory % MiB)
         return problem(key, "memory \"{}\" is no whole number of MiB; write \"{}M\"", value,

@@ -25,7 +25,7 @@ enum class Role : u8 {
 enum class Protocol : u8 { none, block, net };
 
 inline constexpr u16 highest_guest_priority = 31;
-inline constexpr u64 least_memory = 2 * MiB;
+inline constexpr u64 least_memory = 2 * MiB, most_memory = 1024 * GiB;
 
 struct Problem {
     Text<72> key;  ///< Empty if the whole line is at fault.
