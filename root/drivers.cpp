@@ -48,8 +48,9 @@ void Drivers::match(Memory& memory, Terminal& terminal, Devices& devices, const 
         if (is_nic && std::ranges::none_of(modules, wants_it))
             log("{}: no network uses device {}", name, pci_name(function.device));
         else if (count_ == max_controllers)
-            log("device {} gets no driver: there are {} already", pci_name(function.device),
-                count_);
+            log("device {} gets no driver: at most {} can have one; name those that you need with "
+                "pci= on their drivers' lines, or turn others off in the firmware",
+                pci_name(function.device), max_controllers);
         else
             slots_[count_++].emplace(memory, terminal, devices, function, *module, number, name);
     }

@@ -27,13 +27,13 @@ void Networks::add_guest(const Module& guest, u32 client) {
         socket_clients_[socket_client_count_++].emplace(SocketClient{{memory_, guest}, client});
 }
 
-void Networks::add_services(const ModuleList& list) {
+void Networks::add_services(const ModuleList& list, size_t driver_count) {
     modules_ = list.modules();
     for (size_t number = 0; number < modules_.size(); ++number) {
         std::string_view name = modules_[number].network.service;
         auto has_name = [&](auto& instance) { return instance->service.name() == name; };
         if (is_served_by(modules_[number], name) && std::ranges::none_of(instances(), has_name))
-            add_instance(number);
+            add_instance(number, driver_count);
     }
 
     auto views = memory_.take(instance_count_ * sizeof(NetView));
@@ -48,11 +48,11 @@ void Networks::add_services(const ModuleList& list) {
 }
 
 /// The first of an instance's networks brings the program.
-void Networks::add_instance(size_t module) {
+void Networks::add_instance(size_t module, size_t driver_count) {
     const auto& name = modules_[module].network.service;
     std::optional<Instance>& instance = instances_[instance_count_++];
     auto is_ours = [&](Port& port) { return is_served_by(modules_[port.settings->network], name); };
-    u64 channels = max_controllers + u64(std::ranges::count_if(ports(), is_ours));
+    u64 channels = driver_count + u64(std::ranges::count_if(ports(), is_ours));
     u64 quota_pages = 64 + 3 * channels;
     auto is_client = [&](const SocketClient& sockets) {
         return is_served_by(modules_[sockets.trust.guest().trust.network], name);

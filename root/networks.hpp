@@ -16,7 +16,7 @@ public:
 
     /// These two come before the terminal is opened, and the second after the last guest.
     void add_guest(const Module& guest, u32 client);
-    void add_services(const ModuleList& list);
+    void add_services(const ModuleList& list, size_t driver_count);
 
     /// Sets up what outlives netsvc, once the drivers are open.
     void open(Drivers& drivers, size_t service_count);
@@ -86,7 +86,7 @@ private:
     }
     SocketClient* sockets_of(const Module& guest);
 
-    void add_instance(size_t module);
+    void add_instance(size_t module, size_t driver_count);
     Driver* find_uplink(Drivers& drivers, const Module& network) const;
     Result<void> create_lasting_parts(Instance& instance, Drivers& drivers, size_t service_count);
     Result<u8> join(Instance& instance, Driver& driver);

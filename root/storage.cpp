@@ -34,11 +34,11 @@ Storage::Disks Storage::add_guest(const Module& guest, u32 client) {
     return disks;
 }
 
-void Storage::add_service(const ModuleList& list) {
+void Storage::add_service(const ModuleList& list, size_t driver_count) {
     size_t module = list.find(Role::blksvc);
     if (!module || !disk_count_)
         return;
-    u64 quota_pages = 48 + 2 * max_controllers;
+    u64 quota_pages = 48 + 2 * driver_count;
     for (const Disk& disk : all_disks()) {
         u64 image_size = disk.settings->file ? memory_.module(disk.settings->file).size : 0;
         quota_pages += 6 + image_size / large_page_size;
@@ -155,6 +155,8 @@ Result<void> Storage::furnish(Process& process, ServiceStart common) {
     start.disk_count = u16(disk_count_);
     start.scratch = {{scratch_address, scratch_.size}, scratch_.base};
     TRY(process.map_shared(scratch_address, scratch_, read_write));
+    if (u64 size = controller_count_ * BlockStart::storage_per_controller)
+        TRY(process.map_private(BlockStart::storage_address, size, read_write));
 
     for (size_t number = 0; number < controller_count_; ++number) {
         Service& driver = controllers_[number]->service();

@@ -16,7 +16,7 @@ public:
 
     /// These two come before the terminal is opened, and the second after the last guest.
     Disks add_guest(const Module& guest, u32 client);
-    void add_service(const ModuleList& list);
+    void add_service(const ModuleList& list, size_t driver_count);
 
     /// The most that a disk controller's page tables need for the guests.
     u64 table_pages() const;

@@ -69,8 +69,8 @@ ExitStatus Supervisor::exit_status() const {
 void Supervisor::add_services(const ModuleList& list) {
     static_assert(max_controllers + 2 + max_net_services <= max_services);
     drivers_.match(memory_, terminal_, devices_, list);
-    storage_.add_service(list);
-    networks_.add_services(list);
+    storage_.add_service(list, drivers_.all().size());
+    networks_.add_services(list, drivers_.all().size());
     size_t count = 0;
     for (auto& driver : drivers_.all())
         service_slots_[count++] = &driver->service();

@@ -16,7 +16,7 @@ namespace cairn {
 inline constexpr unsigned max_guests = 64;  ///< With the users' own components.
 inline constexpr unsigned max_vcpus = 64;
 inline constexpr unsigned max_guest_disks = 8, max_guest_nics = 8, max_guest_programs = 32;
-inline constexpr unsigned max_services = 32;  ///< Beyond the console and the serial driver.
+inline constexpr unsigned max_services = 42;  ///< Beyond the console and the serial driver.
 inline constexpr size_t max_name_length = 31;
 inline constexpr size_t max_command_line = 4095;
 
@@ -296,7 +296,7 @@ struct ConsoleStart {
 };
 
 static_assert(sizeof(GuestStart) == 11088 && sizeof(ComponentStart) == 4176 &&
-              sizeof(SerialStart) == 32 && sizeof(ConsoleStart) == 3208 &&
+              sizeof(SerialStart) == 32 && sizeof(ConsoleStart) == 3528 &&
               sizeof(GuestControl) == GuestControl::size_for(max_vcpus));
 static_assert(channel_address + ConsoleStart::max_clients * sizeof(ConsoleChannel) <= thread_area);
 

@@ -72,7 +72,7 @@ struct DriverControl {
 
 // blksvc.
 
-inline constexpr unsigned max_controllers = 16, max_disks = 128;
+inline constexpr unsigned max_controllers = 32, max_disks = 128;
 inline constexpr size_t max_partition_name = 111;
 
 /// Data that is copied crosses a window of the disk's own. Those of partitions lie in one range
@@ -84,7 +84,11 @@ inline constexpr u64 disk_window_size = 1 * MiB,
 /// Disk N's channel is at `disk_channel(N)`, and its VMM is signalled through `selectors::clients`
 /// + N. Controller N's is at `controller_channel(N)`, and its driver is `controllers` + N.
 struct BlockStart {
-    static constexpr u64 scratch_size = 64 * KiB;
+    static constexpr u64 scratch_size = max_controllers * page_size;
+
+    /// Zeroed memory for what it keeps about each controller.
+    static constexpr u64 storage_address = 0x5800'0000, storage_per_controller = 52 * KiB;
+
     static constexpr Selector controllers = selectors::clients + max_disks;
 
     static constexpr u64 disk_channel(u64 number) {

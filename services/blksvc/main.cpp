@@ -18,12 +18,16 @@ class RealPeers final : public blksvc::Peers {
 
 void component_main(Message*) {
     log_to_console();
+    using Place = blksvc::Controllers::value_type;
+    static_assert(sizeof(Place) <= BlockStart::storage_per_controller);
+    size_t count = start_info<BlockStart>().controller_count;
+    auto* room = new (reinterpret_cast<void*>(BlockStart::storage_address)) Place[count];
     static RealPeers peers;
     static blksvc::Service service(
         {start_info<BlockStart>(), control<BlockControl>(),
          reinterpret_cast<block::Channel*>(BlockStart::disk_channel(0)),
          reinterpret_cast<block::Channel*>(BlockStart::controller_channel(0)), peers},
-        read_tsc());
+        {room, count}, read_tsc());
 
     while (!control<ServiceControl>().shuts_down)
         await_event(service.serve(read_tsc()));

@@ -2,7 +2,8 @@
 
 namespace cairn::blksvc {
 
-Service::Service(const Context& context, u64 now) : context_(context) {
+Service::Service(const Context& context, Controllers room, u64 now)
+    : context_(context), controllers_(room.first(context.start.controller_count)) {
     const BlockStart& start = context.start;
     for (u32 number = 0; number < start.controller_count; ++number)
         controllers_[number].emplace(context_, number, now);
@@ -13,7 +14,7 @@ Service::Service(const Context& context, u64 now) : context_(context) {
             guests_first = number;
             ++guest;
         }
-        order_[number] = &disks_[number].emplace(context_, number, controllers(), guest,
+        order_[number] = &disks_[number].emplace(context_, number, controllers_, guest,
                                                  number - guests_first, budgets_[guest]);
     }
 }
@@ -21,7 +22,7 @@ Service::Service(const Context& context, u64 now) : context_(context) {
 [[gnu::flatten]] u64 Service::serve(u64 now) {
     std::span<Disk*> disks(order_, context_.start.disk_count);
     bool has_news = false;
-    for (auto& controller : controllers())
+    for (auto& controller : controllers_)
         has_news |= controller->poll(now);
     if (has_news) [[unlikely]] {
         for (Disk* disk : disks)
@@ -36,7 +37,7 @@ Service::Service(const Context& context, u64 now) : context_(context) {
     for (Disk* disk : std::span(served, served_count))
         disks[others++] = disk;
 
-    for (auto& controller : controllers())
+    for (auto& controller : controllers_)
         turn.deadline = std::min(turn.deadline, controller->publish(now));
     return turn.deadline;
 }

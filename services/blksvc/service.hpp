@@ -5,10 +5,11 @@
 
 namespace cairn::blksvc {
 
-/// Too large for a stack. Only the controllers and disks that exist are ever touched.
+/// Too large for a stack. Only the disks that exist are ever touched.
 class Service {
 public:
-    Service(const Context& context, u64 now);
+    /// `room` has a place for each controller, and must outlive it.
+    Service(const Context& context, Controllers room, u64 now);
     Service(const Service&) = delete;
 
     /// Does a bounded amount of work. Returns when to call again if no signal comes, which is `now`
@@ -16,16 +17,14 @@ public:
     u64 serve(u64 now);
 
 private:
-    Controllers controllers() { return {controllers_, context_.start.controller_count}; }
-
     const Context context_;
+    const Controllers controllers_;
     u64 turns_ = 0;
     CopyBudget budgets_[max_guests] = {};
 
     /// The disk that has gone longest without service comes first.
     Disk* order_[max_disks];
 
-    std::optional<Controller> controllers_[max_controllers];
     std::optional<Disk> disks_[max_disks];
 };
 

@@ -25,7 +25,7 @@ from cairn.system import Disk, Driver, Guest, Network, System, is_given
 BLOCK_CHANNEL_SIZE = 35 * PAGE
 NET_CHANNEL_SIZE = 551 * PAGE
 WINDOW_SIZE = DRIVER_DMA_SIZE = MEBIBYTE
-SCRATCH_SIZE = 16 * PAGE
+SCRATCH_SIZE = 32 * PAGE
 
 
 def add_service(graph: Graph, name: str) -> None:

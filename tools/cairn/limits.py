@@ -5,7 +5,7 @@ from cairn.sizes import MEBIBYTE
 # As root has them. They keep a vast system file from causing work that would be in vain.
 MOST_GUESTS = 64
 MOST_NETWORKS = 32
-MOST_DRIVERS = 16
+MOST_DRIVERS = 32
 MOST_PROGRAMS = 32
 MOST_MODULES = 1024
 

@@ -267,7 +267,7 @@ void Rig::restart_service() {
     }
     service_ = std::make_unique<blksvc::Service>(
         blksvc::Context{*start, *control, disk_channels.data(), controller_channels.data(), *this},
-        now);
+        controllers_, now);
     is_signalled = true;
 }
 

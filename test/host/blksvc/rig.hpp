@@ -144,6 +144,7 @@ private:
 
     Buffer scratch_;
     std::vector<Mapping> mappings_;
+    std::vector<blksvc::Controllers::value_type> controllers_{2};
     std::unique_ptr<blksvc::Service> service_;
 };
 

@@ -197,7 +197,7 @@ struct Stack final : Rig, blksvc::Peers {
             service = std::make_unique<blksvc::Service>(
                 blksvc::Context{*block_start, *block_control, disk_channels.data(), channel.get(),
                                 *this},
-                time);
+                controllers, time);
             is_signalled = is_blksvc_signalled = true;
         }
         if (!(std::exchange(is_blksvc_signalled, false) | std::exchange(client_signals, 0)) &&
@@ -290,6 +290,7 @@ struct Stack final : Rig, blksvc::Peers {
     std::vector<block::Channel> disk_channels = std::vector<block::Channel>(guest_count);
     std::vector<u8> scratch = std::vector<u8>(BlockStart::scratch_size);
     std::deque<Guest> guests;
+    std::vector<blksvc::Controllers::value_type> controllers{1};
     std::unique_ptr<blksvc::Service> service;
 
     bool has_load = false, is_blksvc_signalled = false;
