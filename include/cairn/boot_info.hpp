@@ -89,11 +89,11 @@ struct BootInfo {
     u32 reserved_count;
     Iommu iommu;
     u32 remaps_interrupts;
-    PhysicalRange reserved[64];  ///< The kernel's image, pool, interrupt controllers and IOMMUs.
+    PhysicalRange reserved[72];  ///< The kernel's image, pool, interrupt controllers and IOMMUs.
     u32 apic_id[max_cpus];
     PhysicalRange dma_regions[64];  ///< What the firmware has reserved for devices (RMRR, IVMD).
     ConsoleInfo console;
 };
-static_assert(sizeof(BootInfo) == 8288);
+static_assert(sizeof(BootInfo) == 8416);
 
 }  // namespace cairn

@@ -34,7 +34,9 @@ struct IoApic {
     }
 };
 
-IoApic io_apics[32];
+constexpr unsigned max_io_apics = 32, max_interrupts = 191;
+
+IoApic io_apics[max_io_apics];
 u8 ids[std::size(io_apics)];
 unsigned io_apic_count;
 
@@ -74,8 +76,9 @@ struct Line {
 
 namespace {
 
-constinit Line lines[apic::timer_vector - apic::first_device_vector]{};  // By vector.
-constexpr Line& fault_line = lines[std::size(lines) - 1];
+constinit Line lines[max_interrupts + 1]{};  // By vector.
+constexpr Line& fault_line = lines[max_interrupts];
+static_assert(std::size(lines) == apic::timer_vector - apic::first_device_vector);
 
 u8 vector_of(const Line& line) {
     return u8(apic::first_device_vector + (&line - lines));
