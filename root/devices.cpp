@@ -6,11 +6,19 @@ namespace {
 constexpr u64 fault_interval_ms = 5000, storm_pause_ms = 100;
 constexpr unsigned faults_per_interval = 10, faults_per_round = 64;
 
+std::optional<DeviceSource> source_of(Device device) {
+    auto source = machine_domain.query_device(device);
+    return source ? std::optional(*source) : std::nullopt;
+}
+
 /// Scans the buses once, since each probe of an empty slot is slow, and grows the list as it goes.
 std::span<pci::Entry> list_functions(Memory& memory, pci::ConfigSpace& space) {
     PhysicalRange room{};
     std::span<pci::Entry> entries;
     pci::for_each_function(space, [&](const pci::Function& function) {
+        // One for which the firmware has reserved memory is meant to go on using that.
+        if (auto source = source_of(function.device); !source || !source->regions)
+            pci::stop_firmware_dma(space, function);
         if (entries.size_bytes() + sizeof(pci::Entry) > room.size) {
             PhysicalRange larger = must(memory.take(2 * room.size + 1), "list the devices");
             std::ranges::copy(Memory::view(room), Memory::view(larger).begin());
@@ -20,11 +28,6 @@ std::span<pci::Entry> list_functions(Memory& memory, pci::ConfigSpace& space) {
         entries.back() = {function};
     });
     return entries;
-}
-
-std::optional<DeviceSource> source_of(Device device) {
-    auto source = machine_domain.query_device(device);
-    return source ? std::optional(*source) : std::nullopt;
 }
 
 std::string_view describe_request(DeviceFault::Kind kind) {

@@ -5,8 +5,6 @@
 namespace cairn::root {
 namespace {
 
-constexpr u64 physical_limit = u64{1} << 52;
-
 /// The firmware's ranges may be of any size, so this cuts them off where addresses end.
 u64 end_of(PhysicalRange range) {
     return fits(range.base, range.size, physical_limit) ? range.base + range.size : physical_limit;

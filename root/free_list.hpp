@@ -1,6 +1,7 @@
 // The free physical memory.
 #pragma once
 
+#include <cairn/address.hpp>
 #include <cairn/boot_info.hpp>
 #include <optional>
 #include <span>

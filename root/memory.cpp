@@ -21,7 +21,7 @@ void for_each_module(auto visit) {
 /// A large range keeps its offset within a large page.
 u8* map_for_good(PhysicalRange range, Rights rights) {
     static u64 next = firmware_window;
-    if (!fits(range.base, range.size, ram_window_size))
+    if (!fits(range.base, range.size, physical_limit) || !fits(next, range.size, staging_window))
         return nullptr;
     PhysicalRange pages = pages_around(range);
     if (pages.size >= large_page_size)
@@ -52,9 +52,7 @@ bool is_ram(PhysicalRange range) {
     using multiboot2::MemoryRange;
     bool found = false;
     multiboot2::for_each_memory_range(multiboot_information(), [&](MemoryRange other) {
-        if (other.type == MemoryRange::available || other.type == MemoryRange::acpi_tables ||
-            other.type == MemoryRange::acpi_storage)
-            found |= overlap(range, {other.base, other.size});
+        found |= other.is_ram() && overlap(range, {other.base, other.size});
     });
     return found;
 }

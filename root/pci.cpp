@@ -104,6 +104,15 @@ u8 find_capability(ConfigSpace& space, Device device, u8 id) {
     return found;
 }
 
+void stop_firmware_dma(ConfigSpace& space, const Function& function) {
+    constexpr u32 display = 0x03, bridge = 0x06, system = 0x08, usb = 0x0c03;
+    u32 kind = function.class_code >> 16;
+    u16 settings = space.read16(function.device, header::command);
+    if ((settings & command::bus_master) && function.header_type == 0 && kind != display &&
+        kind != bridge && kind != system && function.class_code >> 8 != usb)
+        space.write16(function.device, header::command, settings & ~command::bus_master);
+}
+
 std::array<u64, bar_count> read_bar_bases(ConfigSpace& space, const Function& function) {
     std::array<u64, bar_count> bases{};
     unsigned count = function.header_type == 0 ? bar_count : function.is_bridge() ? 2 : 1;

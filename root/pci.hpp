@@ -113,6 +113,10 @@ Device secondary_bus(ConfigSpace& space, Device bridge);
 /// Whether the range lies within one of a bridge's windows.
 bool forwards(ConfigSpace& space, Device bridge, PhysicalRange range);
 
+/// Ends the DMA of a function that the firmware has left running, into what is now free memory.
+/// The chipset, displays and USB go on: through them the firmware may serve a screen and keyboard.
+void stop_firmware_dma(ConfigSpace& space, const Function& function);
+
 /// Where the memory BARs start, or 0. This disturbs nothing.
 std::array<u64, bar_count> read_bar_bases(ConfigSpace& space, const Function& function);
 

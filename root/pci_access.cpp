@@ -2,19 +2,12 @@
 
 #include "root/machine.hpp"
 #include "root/memory.hpp"
+#include <cairn/acpi.hpp>
 
 namespace cairn::root::pci {
 namespace {
 
-/// PCI Firmware Specification 3.2, section 4.1.2.
-struct [[gnu::packed]] McfgEntry {
-    u64 address;  ///< Of bus 0, even if that is not among its buses.
-    u16 segment;
-    u8 first_bus, last_bus;
-    u32 reserved;
-};
-static_assert(sizeof(McfgEntry) == 16);
-constexpr u64 mcfg_entries = 44, bus_size = 1 * MiB;
+constexpr u64 bus_size = acpi::Ecam::bus_size;
 
 /// Returns the port at which the register then is.
 u16 select(Device device, u16 offset) {
@@ -26,18 +19,14 @@ u16 select(Device device, u16 offset) {
 }  // namespace
 
 Access::Access() {
-    Bytes mcfg = find_table("MCFG");
-    for (u64 at = mcfg_entries; auto entry = read_at<McfgEntry>(mcfg, at);
-         at += sizeof(McfgEntry)) {
-        if (count_ == max_windows || entry->first_bus > entry->last_bus || entry->address == 0)
-            continue;
-        PhysicalRange place{entry->address + entry->first_bus * bus_size,
-                            (u64{entry->last_bus} + 1 - entry->first_bus) * bus_size};
-        if (u8* mapped = is_ram(place) ? nullptr : map_registers(place)) {
-            buses_[count_] = {entry->segment, entry->first_bus, entry->last_bus};
+    acpi::for_each_ecam(find_table("MCFG"), [&](const acpi::Ecam& ecam) {
+        PhysicalRange place{ecam.address + ecam.first_bus * bus_size,
+                            (u64{ecam.last_bus} + 1 - ecam.first_bus) * bus_size};
+        if (u8* mapped = count_ == max_windows || is_ram(place) ? nullptr : map_registers(place)) {
+            buses_[count_] = {ecam.segment, ecam.first_bus, ecam.last_bus};
             windows_[count_++] = {place, mapped};
         }
-    }
+    });
     uses_ports_ = count_ == 0;
     if (uses_ports_)
         buses_[count_++] = {0, 0, 255};

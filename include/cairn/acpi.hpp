@@ -102,4 +102,51 @@ void for_each_entry(Bytes madt, MadtEntry type, auto visit) {
     }
 }
 
+/// Visits the APIC ID of each enabled CPU. One can be listed twice, once in each form.
+void for_each_cpu(Bytes madt, auto visit) {
+    // An ID of all ones marks an empty socket.
+    auto offer = [&]<typename Id>(std::optional<Id> id, std::optional<u32> flags) {
+        if (id && id != Id(~0) && (flags.value_or(0) & 1))
+            visit(u32{*id});
+    };
+    for_each_entry(madt, MadtEntry::local_apic,
+                   [&](Bytes entry) { offer(read_at<u8>(entry, 3), read_at<u32>(entry, 4)); });
+    for_each_entry(madt, MadtEntry::local_x2apic,
+                   [&](Bytes entry) { offer(read_at<u32>(entry, 4), read_at<u32>(entry, 8)); });
+}
+
+struct IoApic {
+    u8 type, length, id, reserved;
+    u32 address;
+    u32 first_interrupt;
+};
+static_assert(sizeof(IoApic) == 12);
+
+void for_each_io_apic(Bytes madt, auto visit) {
+    for_each_entry(madt, MadtEntry::io_apic, [&](Bytes bytes) {
+        if (auto entry = read_at<IoApic>(bytes, 0);
+            entry && entry->address && entry->address % 16 == 0)
+            visit(*entry);
+    });
+}
+
+/// Where the configuration space of some buses lies (PCI Firmware Specification 3.3, 4.1.2).
+struct Ecam {
+    u64 address;  ///< Of bus 0, even if that is not among them.
+    u16 segment;
+    u8 first_bus, last_bus;
+    u32 reserved;
+
+    static constexpr u64 bus_size = 1 * MiB;
+};
+static_assert(sizeof(Ecam) == 16);
+
+void for_each_ecam(Bytes mcfg, auto visit) {
+    for (u64 offset = 44; auto ecam = read_at<Ecam>(mcfg, offset); offset += sizeof(Ecam))
+        if (ecam->address && ecam->address % Ecam::bus_size == 0 &&
+            ecam->first_bus <= ecam->last_bus &&
+            fits(ecam->address, (ecam->last_bus + u64{1}) * Ecam::bus_size, physical_limit))
+            visit(*ecam);
+}
+
 }  // namespace cairn::acpi

@@ -18,6 +18,9 @@ struct Address {
     constexpr u64 page_offset() const { return value % page_size; }
 };
 
+/// No x86 CPU has addresses beyond this.
+inline constexpr u64 physical_limit = bit(52);
+
 using Physical = Address<struct PhysicalKind>;
 using GuestPhysical = Address<struct GuestPhysicalKind>;
 using GuestLinear = Address<struct GuestLinearKind>;

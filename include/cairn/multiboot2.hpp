@@ -32,6 +32,8 @@ struct MemoryRange {
     u32 type, reserved;
 
     static constexpr u32 available = 1, acpi_tables = 3, acpi_storage = 4;
+
+    bool is_ram() const { return type == available || type == acpi_tables || type == acpi_storage; }
 };
 static_assert(sizeof(TagHeader) == 8 && sizeof(Module) == 8 && sizeof(MemoryRange) == 24);
 

@@ -37,10 +37,11 @@ inline constexpr u8 divide = 0, debug = 1, nmi = 2, breakpoint = 3, overflow = 4
 }
 
 namespace msr {
-inline constexpr u32 apic_base = 0x1b, feature_control = 0x3a, spec_ctrl = 0x48, pred_cmd = 0x49,
-                     arch_capabilities = 0x10a, flush_cmd = 0x10b, sysenter_cs = 0x174,
-                     sysenter_esp = 0x175, sysenter_eip = 0x176, pat = 0x277, tsc_deadline = 0x6e0,
-                     x2apic = 0x800, efer = 0xc000'0080, star = 0xc000'0081, lstar = 0xc000'0082,
+inline constexpr u32 tsc = 0x10, apic_base = 0x1b, feature_control = 0x3a, tsc_adjust = 0x3b,
+                     spec_ctrl = 0x48, pred_cmd = 0x49, arch_capabilities = 0x10a,
+                     flush_cmd = 0x10b, sysenter_cs = 0x174, sysenter_esp = 0x175,
+                     sysenter_eip = 0x176, pat = 0x277, tsc_deadline = 0x6e0, x2apic = 0x800,
+                     efer = 0xc000'0080, star = 0xc000'0081, lstar = 0xc000'0082,
                      cstar = 0xc000'0083, sfmask = 0xc000'0084, fs_base = 0xc000'0100,
                      gs_base = 0xc000'0101, kernel_gs_base = 0xc000'0102, tsc_aux = 0xc000'0103;
 inline constexpr u64 default_pat = 0x0007'0406'0007'0406;

@@ -79,21 +79,16 @@ void start_interrupt_controllers(Bytes madt, BootInfo& boot_info) {
     reserve(boot_info, {apic::physical_base().value, page_size});
     apic::map();
     interrupts::start();
-    acpi::for_each_entry(madt, acpi::MadtEntry::io_apic, [&](Bytes entry) {
-        if (auto first = read_at<u32>(entry, 8)) {
-            Physical address{*read_at<u32>(entry, 4)};
-            reserve(boot_info, {align_down(address.value, page_size), page_size});
-            interrupts::add_io_apic(address, *first, entry[2]);
-        }
+    acpi::for_each_io_apic(madt, [&](const acpi::IoApic& io_apic) {
+        reserve(boot_info, {align_down(io_apic.address, page_size), page_size});
+        interrupts::add_io_apic({io_apic.address}, io_apic.first_interrupt, io_apic.id);
     });
 }
 
 /// Devices are not promised to reach a CPU in x2APIC mode without remapping (SDM 3, 12.12.6).
 void choose_apic_mode(Bytes madt, bool remapping_serves_x2apic) {
     bool has_wide_ids = false;
-    acpi::for_each_entry(madt, acpi::MadtEntry::local_x2apic, [&](Bytes entry) {
-        has_wide_ids |= (read_at<u32>(entry, 8).value_or(0) & 1) && read_at<u32>(entry, 4) >= 0xffU;
-    });
+    acpi::for_each_cpu(madt, [&](u32 id) { has_wide_ids |= id >= 0xff; });
     features.x2apic &=
         remapping_serves_x2apic || features.is_virtual || has_wide_ids || apic::is_in_x2apic_mode();
 }
@@ -111,9 +106,12 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
         iommu::iommus = &iommus;
 }
 
-[[noreturn, gnu::noinline]] void boot(Bytes loader_information, Physical image) {
+[[noreturn, gnu::noinline]] void boot(Bytes loader_information, Physical address, Physical image) {
     PhysicalRange image_range{image.value, kernel_space::image_size()};
-    PhysicalRange pool = place_pool(loader_information, image_range);
+    PhysicalRange in_use[] = {image_range, {address.value, loader_information.size()}};
+    PhysicalRange pool = place_pool(loader_information, in_use).value_or(PhysicalRange{});
+    if (!pool.size)
+        panic("the modules leave no memory for the kernel; add memory or make them smaller");
     kernel_space::start(image, pool);
 
     void* copy = kernel_space::allocate(loader_information.size());
@@ -135,13 +133,13 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
     choose_apic_mode(madt, iommus.discover({table("DMAR"), table("IVRS"), table("MCFG"),
                                             information, interrupts::io_apic_ids()}));
 
-    descriptors::build();
     virtualization::detect();
     Cpu& cpu = Cpu::create();
     cpu.start();
-    boot_info.tsc_hz = calibrate_clocks(fadt);
+    boot_info.tsc_hz = calibrate_clocks(fadt, table("HPET"));
     boot_info.vcpu = virtualization::vcpu_features();
     start_other_cpus(information, madt, image, boot_info.tsc_hz);
+    descriptors::use_task_stacks();
     boot_info.cpu_count = Cpu::count();
     for (unsigned number = 0; number < Cpu::count(); ++number)
         boot_info.apic_id[number] = (*Cpu::find(number))->apic_id;
@@ -157,17 +155,21 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
 
 }  // namespace
 
-extern "C" [[noreturn, gnu::used]] void start_kernel(u32 magic, const u8* address, Physical image) {
+extern "C" [[noreturn, gnu::used]] void start_kernel(u32 magic, Physical address, Physical image) {
+    descriptors::build();
+    descriptors::load();
     if (magic != multiboot2::loader_magic) {
         log_to(com1, nullptr);
         panic("not started by Multiboot2; load the kernel with GRUB's multiboot2 command");
     }
     detect_features();
+    undo_tsc_adjustment();
     __stack_chk_guard = random_number();
 
-    Bytes information(address, *read_at<u32>({address, sizeof(u32)}, 0));
+    const u8* start = kernel_space::boot_data(address);
+    Bytes information(start, *read_at<u32>({start, sizeof(u32)}, 0));
     start_low_consoles(information);
-    boot(information, image);
+    boot(information, address, image);
 }
 
 }  // namespace cairn::kernel

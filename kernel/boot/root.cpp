@@ -13,17 +13,6 @@ namespace {
 
 const Domain* the_root;
 
-Bytes first_module(Bytes information) {
-    std::optional<multiboot2::Module> first;
-    multiboot2::for_each_tag(information, multiboot2::Tag::module, [&](Bytes body) {
-        if (!first)
-            first = read_at<multiboot2::Module>(body, 0);
-    });
-    if (!first || first->end < first->start)
-        panic("there is no root; add the line \"module2 /cairn/root\" after the kernel's");
-    return {reinterpret_cast<const u8*>(u64{first->start}), first->end - first->start};
-}
-
 Result<void> map_pool_pages(Domain& root, u64 address, const void* memory, u64 size,
                             Rights rights) {
     Resource pages{kernel_space::pool().physical(memory).page(), nullptr, rights};
@@ -96,7 +85,10 @@ Result<void> build_root(Bytes information, BootInfo& boot_info, Bytes file,
 }  // namespace
 
 void create_root(Bytes information, BootInfo& boot_info) {
-    Bytes file = first_module(information);
+    auto module = first_module(information);
+    if (!module)
+        panic("there is no root; add the line \"module2 /cairn/root\" after the kernel's");
+    Bytes file(kernel_space::boot_data({module->base}), module->size);
     auto program = elf::Program::parse(file, root_image_limit);
     if (!program)
         panic("the first module is not root, or is damaged; put \"module2 /cairn/root\" first");

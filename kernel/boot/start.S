@@ -36,12 +36,14 @@ function boot_entry
     test $(1 << 29 | 1 << 20), %edx     /* Long mode and NX. */
     jnz refuse_cpu
 
-    /* The first 4 GiB one to one, the image at KERNEL_BASE, and room for the pool below it. */
+    /* The first 4 GiB one to one and again at 512 GiB, the image at KERNEL_BASE, and room for the
+     * pool below it. */
 .macro link table, index, target
     lea OFFSET(\target) + TABLE(%ebp), %eax
     mov %eax, OFFSET(\table) + 8 * \index(%ebp)
 .endm
     link boot_pml4, 0, boot_low_pointers
+    link boot_pml4, 1, boot_low_pointers
     link boot_pml4, 511, boot_high_pointers
     link boot_high_pointers, 509, boot_pool_directory
     link boot_high_pointers, 510, boot_image_directory

@@ -70,6 +70,7 @@ private:
 
     Iommu kind_ = Iommu::absent;
     Topology topology_;
+    Unit* found_[Topology::max_units] = {};
     Unit* units_[Topology::max_units] = {};  ///< Null for those that are not used.
     PhysicalRange registers_[Topology::max_units] = {};
     PageFormat format_{};

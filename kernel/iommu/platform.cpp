@@ -2,6 +2,8 @@
 
 #include "kernel/memory/kernel_space.hpp"
 
+#include <cairn/acpi.hpp>
+
 namespace cairn::kernel::iommu {
 namespace {
 
@@ -17,18 +19,14 @@ Registers Registers::map(Physical address, u64 size) {
     return {kernel_space::map_device(address, size)};
 }
 
-// PCI Firmware Specification 3.3, section 4.1.2.
 std::optional<Registers> Registers::of_function(Bytes mcfg, Device device) {
-    struct Window {
-        u64 base;
-        u16 segment;
-        u8 first_bus, last_bus;
-    };
+    std::optional<Registers> found;
     u64 bus = bits(device, 15, 8);
-    for (u64 offset = 44; auto window = read_at<Window>(mcfg, offset); offset += sizeof(Window))
-        if (window->segment == device >> 16 && window->first_bus <= bus && bus <= window->last_bus)
-            return map({window->base + u16(device) * page_size}, page_size);
-    return std::nullopt;
+    acpi::for_each_ecam(mcfg, [&](const acpi::Ecam& ecam) {
+        if (!found && ecam.segment == device >> 16 && ecam.first_bus <= bus && bus <= ecam.last_bus)
+            found = map({ecam.address + u16(device) * page_size}, page_size);
+    });
+    return found;
 }
 
 u32 Registers::read32(u64 offset) const {

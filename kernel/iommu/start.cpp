@@ -19,6 +19,7 @@ void Iommus::create_units(Bytes mcfg) {
         Unit* unit = kind_ == Iommu::vt_d ? create_vt_d(description, sibling)
                                           : create_amd_vi(topology_, index, sibling, mcfg);
         registers_[index] = {description.registers.value, unit->abilities().register_size};
+        found_[index] = unit;
         units_[index] = unit->abilities().usable ? unit : nullptr;
     }
 }
@@ -91,6 +92,8 @@ bool Iommus::discover(const Firmware& firmware) {
     remaps_interrupts_ = topology_.allows_remapping && topology_.units.count;
     for (u8 id : firmware.io_apic_ids)
         remaps_interrupts_ &= std::ranges::count(topology_.io_apics, id, &Topology::IoApic::id) > 0;
+    if (!remaps_interrupts_ && topology_.allows_remapping)
+        log("the firmware's table of IOMMUs misses or misnames an I/O APIC; update the firmware");
     create_units(firmware.mcfg);
     choose_format();
     build_homes(firmware.information);
@@ -106,7 +109,7 @@ Iommu Iommus::start(u64 tsc_hz, bool x2apic, InterruptMessage on_fault) {
     Iommu found = Iommu::absent;
     for (unsigned index = 0; index < topology_.units.count; ++index) {
         Hex address{registers_[index].base};
-        if (!units_[index] || !units_[index]->start(setup)) {
+        if (!found_[index] || !found_[index]->start(setup)) {
             log(name, " at ", address, units_[index] ? " does not answer" : " cannot be used",
                 ", so its devices are not confined");
             units_[index] = nullptr;

@@ -9,7 +9,6 @@ namespace cairn::kernel::iommu {
 namespace {
 
 constexpr u64 header_size = 48;  // Of both tables.
-constexpr u64 address_limit = bit(52);
 
 /// Zero beyond the end.
 template <typename T>
@@ -36,12 +35,12 @@ bool for_each_structure(Bytes table, auto visit) {
 
 bool add_unit(Topology& topology, const Topology::Unit& unit) {
     return unit.registers.value && !unit.registers.page_offset() &&
-           unit.registers.value < address_limit && topology.units.add(unit);
+           unit.registers.value < physical_limit && topology.units.add(unit);
 }
 
 /// Firmware lists empty and inverted regions for devices that it has turned off.
 bool add_region(Topology& topology, Devices devices, u64 base, u64 size, Rights rights) {
-    return !size || !fits(base, size, address_limit) ||
+    return !size || !fits(base, size, physical_limit) ||
            topology.regions.add(
                {devices, base / page_size, align_up(base + size, page_size) / page_size, rights});
 }
@@ -166,7 +165,7 @@ bool Topology::read_ivrs(Bytes ivrs) {
         newest = block[0] == 0x11 || block[0] == 0x40 ? std::max(newest, block[0]) : newest;
         return true;
     });
-    return for_each_structure(ivrs, [&](Bytes block) {
+    bool is_sound = for_each_structure(ivrs, [&](Bytes block) {
         u8 type = block[0], flags = block[1];
         Devices devices = Devices::of_segment(field<u16>(block, type == newest ? 16 : 8));
         Device device = devices.first | field<u16>(block, 4);
@@ -186,6 +185,13 @@ bool Topology::read_ivrs(Bytes ivrs) {
                           Rights::read |
                               (flags & (writable | excluded) ? Rights::write : Rights{}));
     });
+
+    // The chipset's I/O APIC always speaks as 00:14.0. A table that says otherwise would have its
+    // interrupts blocked, so it counts as one that lists none.
+    constexpr Device southbridge = 0x14 << 3;
+    if (!std::ranges::count(io_apics, southbridge, &IoApic::requester))
+        io_apics.count = 0;
+    return is_sound;
 }
 
 }  // namespace cairn::kernel::iommu

@@ -12,8 +12,9 @@ Unit::Unit(const Topology::Unit& description, u64 tail_register)
 bool Unit::start(const Setup& setup) {
     patience_ = setup.patience;
     has_wide_destinations_ = setup.x2apic && abilities_.serves_x2apic;
-    take_over(setup);
-    has_started_ = !std::exchange(has_failed_, false);
+    if (abilities_.usable)
+        take_over(setup);
+    has_started_ = !std::exchange(has_failed_, false) && abilities_.usable;
     if (!has_started_)  // Left on with nobody to drive it, it would block its devices for good.
         turn_off();
     return has_started_;

@@ -68,7 +68,8 @@ public:
     const Abilities& abilities() const { return abilities_; }
     bool can_address(u32 apic_id) const { return apic_id < 0xff || has_wide_destinations_; }
 
-    /// Takes the hardware over, with what was attached so far. If it fails, the unit is left off.
+    /// Takes the hardware over, with what was attached so far. One that fails or is not usable
+    /// is turned off.
     bool start(const Setup& setup);
 
     /// Without a context the device reaches nothing. The caller flushes the old and the new tag.

@@ -125,9 +125,12 @@ public:
 private:
     // Translation that the firmware left on stays on, so there is no moment without protection.
     void take_over(const Setup& setup) override {
-        constexpr u32 masked = 1U << 31, all_errors = 0x7d, protection_is_on = 1;
+        constexpr u32 masked = 1U << 31, all_errors = 0x7d, queue_errors = 0x70;
         constexpr u64 wide = bit(11), size_256 = 7;
         registers_.write32(fault_control, masked);
+        // A queue that has stopped at an error would meet it again, so its rest is dropped.
+        if (registers_.read32(fault_status) & queue_errors)
+            registers_.write32(queue_tail, registers_.read32(queue_head));
         registers_.write32(fault_status, all_errors);
         command(interrupt_remapping, false);
         command(compatibility_format, false);
@@ -159,10 +162,7 @@ private:
             invalidate({all_interrupts});
             command(interrupt_remapping, true);
         }
-        if (bool has_protected_regions = bits(capability_, 6, 5); has_protected_regions) {
-            registers_.write32(protected_memory, 0);
-            await([&] { return !(registers_.read32(protected_memory) & protection_is_on); });
-        }
+        open_protected_regions();
 
         registers_.write32(fault_data, setup.on_fault.data);
         registers_.write32(fault_address, u32(setup.on_fault.address));
@@ -173,6 +173,15 @@ private:
     void turn_off() override {
         command(translation, false);
         command(interrupt_remapping, false);
+        open_protected_regions();
+    }
+
+    void open_protected_regions() {
+        constexpr u32 protection_is_on = 1;
+        if (bool has_protected_regions = bits(capability_, 6, 5); has_protected_regions) {
+            registers_.write32(protected_memory, 0);
+            await([&] { return !(registers_.read32(protected_memory) & protection_is_on); });
+        }
     }
 
     /// The hardware takes one change at a time (section 11.4.4).

@@ -1,6 +1,7 @@
 #include "kernel/memory/kernel_space.hpp"
 
 #include "kernel/x86/constants.h"
+#include "kernel/x86/features.hpp"
 #include "kernel/x86/instructions.hpp"
 
 // From kernel.ld and start.S.
@@ -96,6 +97,8 @@ volatile void* map_device(Physical address, u64 size) {
 }
 
 Bytes map_firmware(Physical address, u64 size) {
+    if (!fits(address.value, size, bit(features.physical_bits)))
+        return {};
     return {reinterpret_cast<const u8*>(map_in_window(address, size, Rights::read)), size};
 }
 

@@ -15,6 +15,11 @@ inline constexpr u64 largest_pool = 1 * GiB;
 /// Builds it and switches to it. The first 4 GiB stay mapped one to one until CR3 is next written.
 void start(Physical image, PhysicalRange pool);
 
+/// Reaches those 4 GiB by a second mapping, so that what lies at address 0 is no null pointer.
+inline u8* boot_data(Physical address) {
+    return reinterpret_cast<u8*>(512 * GiB + address.value);
+}
+
 PagePool& pool();
 const PageTable& table();
 u64 image_size();
@@ -28,6 +33,8 @@ void* allocate(u64 size);
 u64 allocate_stack(u64 pages);
 
 volatile void* map_device(Physical address, u64 size = 1);
+
+/// Gives no bytes for an address that the CPU does not have.
 Bytes map_firmware(Physical address, u64 size);
 
 }  // namespace cairn::kernel::kernel_space

@@ -3,6 +3,7 @@
 
 #include "kernel/memory/kernel_space.hpp"
 #include "kernel/x86/features.hpp"
+#include "kernel/x86/machine_check.hpp"
 
 namespace cairn::kernel {
 
@@ -33,10 +34,14 @@ bool has_next_rip;
 
 }  // namespace
 
-VcpuFeatures SvmVcpu::detect() {
+bool SvmVcpu::is_allowed() {
     constexpr u64 disabled_by_firmware = bit(4);
+    return !(read_msr(vm_cr_msr) & disabled_by_firmware);
+}
+
+VcpuFeatures SvmVcpu::detect() {
     constexpr u32 nested_paging = 1 << 0, next_rip = 1 << 3;
-    if (read_msr(vm_cr_msr) & disabled_by_firmware)
+    if (!is_allowed())
         return {Virtualization::disabled};
     Cpuid svm = cpuid_or_zero(svm_leaf);
     if (!(svm.edx & nested_paging))
@@ -224,7 +229,7 @@ void SvmVcpu::handle_rare_exit() {
     }
 
     if (code == exception_exit(exception::machine_check))
-        panic("machine check");
+        machine_check::handle();
     if (code == exception_exit(exception::breakpoint))
         exit_at_instruction(Exit::breakpoint);
     if (code == exception_exit(exception::debug) && (requests_ & Request::debug))

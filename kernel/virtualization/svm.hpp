@@ -10,6 +10,7 @@ namespace cairn::kernel {
 /// A vCPU on AMD-V (APM 2, chapter 15).
 class SvmVcpu final : public Vcpu {
 public:
+    static bool is_allowed();
     static VcpuFeatures detect();
     static void start(Cpu& cpu);
 

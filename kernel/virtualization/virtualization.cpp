@@ -24,6 +24,12 @@ void detect() {
         detected = SvmVcpu::detect();
 }
 
+bool is_as_detected() {
+    if (is(Virtualization::vt_x))
+        return VmxVcpu::is_as_detected();
+    return !is(Virtualization::amd_v) || SvmVcpu::is_allowed();
+}
+
 void start(Cpu& cpu) {
     if (is(Virtualization::vt_x))
         VmxVcpu::start(cpu);

@@ -15,6 +15,9 @@ namespace virtualization {
 /// Runs once, before any CPU starts.
 void detect();
 
+/// Whether the calling CPU can run guests as the boot CPU does. Their CPUID is the same.
+bool is_as_detected();
+
 /// Runs on each CPU.
 void start(Cpu& cpu);
 

@@ -1,6 +1,8 @@
 // Running a guest on VT-x.
 #include "kernel/virtualization/vmx.hpp"
 
+#include "kernel/x86/machine_check.hpp"
+
 namespace cairn::kernel {
 
 extern "C" [[noreturn]] void enter_vmx(Registers* registers);
@@ -142,7 +144,7 @@ void VmxVcpu::handle_rare_exit(vmcs::Reason reason) {
     case control_register: handle_control_register();
     case task_switch: settle_events(0); exit(Exit::task_switch);
     case triple_fault: exit(Exit::triple_fault);
-    case machine_check_at_entry: panic("machine check");
+    case machine_check_at_entry: machine_check::handle();
     default: break;
     }
     if (!(std::to_underlying(reason) & vmcs::entry_failed) && reason != ept_misconfiguration)
@@ -170,7 +172,7 @@ void VmxVcpu::handle_exception() {
         yield_to_host();
     }
     if (vector == exception::machine_check)
-        panic("machine check");
+        machine_check::handle();
     if (vector == exception::breakpoint)
         exit(Exit::breakpoint);
 

@@ -1,9 +1,7 @@
 #pragma once
 
 #include "kernel/virtualization/vcpu.hpp"
-#include "kernel/virtualization/vmcs.hpp"
-
-#include <cairn/boot_info.hpp>
+#include "kernel/virtualization/vmx_abilities.hpp"
 
 namespace cairn::kernel {
 
@@ -15,6 +13,7 @@ namespace cairn::kernel {
 class VmxVcpu final : public Vcpu {
 public:
     static VcpuFeatures detect();
+    static bool is_as_detected();
     static void start(Cpu& cpu);
     static PageFormat page_format();
     static void flush_guest_tlbs();
@@ -47,13 +46,7 @@ private:
                                           cr4::mce | cr4::vmxe};
 
     /// What `detect` found.
-    struct Machine {
-        u32 revision, pin, primary, secondary, on_exit, on_entry;
-        unsigned largest_page_level;
-        u64 allowed_cr4;
-        Physical msr_bitmap;
-    };
-    static Machine machine_;
+    static VmxAbilities machine_;
 
     void run() override;
     void read_state(CpuState& state, State groups) override;

@@ -7,75 +7,24 @@ extern "C" void vmx_exit_entry();
 namespace cairn::kernel {
 namespace {
 
-// Capability MSRs (SDM 3, appendix A).
-constexpr u32 basic_msr = 0x480, primary_msr = 0x482, cr4_fixed_1_msr = 0x489,
-              secondary_msr = 0x48b, ept_msr = 0x48c, true_pin_msr = 0x48d,
-              true_primary_msr = 0x48e, true_exit_msr = 0x48f, true_entry_msr = 0x490;
-constexpr u64 has_true_controls = bit(55);
-constexpr u64 four_levels = bit(6), write_back = bit(14), pages_2m = bit(16), pages_1g = bit(17),
-              invept_all = bit(20) | bit(26), invvpid_all = bit(32) | bit(42);
+/// In ticks of the preemption timer, which only Bochs gets.
+constexpr u32 longest_run_in_bochs = 1 << 17;
 
-/// The bits of CR4 whose state is switched: up to UMIP, FSGSBASE, PCIDE, OSXSAVE, SMEP, SMAP, PKE.
-constexpr u64 switched_cr4 = 0x77'0fff;
-
-/// Bochs lets no interrupt end a run that begins with the guest's IF clear. There, the preemption
-/// timer ends every run after so many ticks.
-constexpr u32 bochs_revision = 0x2b, longest_run_in_bochs = 1 << 17;
-
-bool has_all(u64 value, u64 wanted) {
-    return (value & wanted) == wanted;
-}
-
-/// Each CPU has its own switch, which stays as it is once locked.
-bool unlock_vmx() {
-    constexpr u64 locked = bit(0), outside_smx = bit(2);
-    u64 control = read_msr(msr::feature_control);
-    if (!(control & locked))
-        write_msr(msr::feature_control, control |= locked | outside_smx);
-    return control & outside_smx;
-}
+Physical shared_msr_bitmap;
 
 }  // namespace
 
-constinit VmxVcpu::Machine VmxVcpu::machine_{};
+constinit VmxAbilities VmxVcpu::machine_{};
+
+bool VmxVcpu::is_as_detected() {
+    return VmxAbilities::unlock(read_msr, write_msr) == machine_;
+}
 
 VcpuFeatures VmxVcpu::detect() {
     using namespace vmcs;
-    if (!unlock_vmx())
-        return {Virtualization::disabled};
-    u64 basic = read_msr(basic_msr);
-    if (!(basic & has_true_controls) || !(read_msr(primary_msr) >> 32 & primary::use_secondary))
-        return {Virtualization::no_nested_paging};
-
-    // The low half of each MSR has the bits that must be set, the high half those that may.
-    bool complete = true;
-    auto controls = [&](u32 number, u32 needed, u32 optional = 0) {
-        u64 limits = read_msr(number);
-        complete &= has_all(limits >> 32, needed);
-        return u32((limits | needed | optional) & (limits >> 32));
-    };
-    machine_.revision = u32(bits(basic, 30, 0));
-    machine_.pin = controls(true_pin_msr, pin::interrupts | pin::nmis | pin::virtual_nmis,
-                            machine_.revision == bochs_revision ? pin::timer : 0);
-    machine_.primary = controls(
-        true_primary_msr, primary::offset_tsc | primary::hlt | primary::mwait | primary::rdpmc |
-                              primary::cr8_load | primary::cr8_store | primary::all_ports |
-                              primary::use_msr_bitmap | primary::monitor | primary::use_secondary);
-    machine_.secondary =
-        controls(secondary_msr, secondary::ept | secondary::unrestricted_guest | secondary::wbinvd,
-                 secondary::rdtscp | secondary::use_vpid | secondary::invpcid);
-    machine_.on_exit = controls(true_exit_msr, on_exit::save_debug | on_exit::long_mode |
-                                                   on_exit::switch_pat | on_exit::switch_efer);
-    machine_.on_entry =
-        controls(true_entry_msr, on_entry::load_debug | on_entry::load_pat | on_entry::load_efer);
-
-    u64 ept = complete ? read_msr(ept_msr) : 0;
-    if (!has_all(ept, four_levels | write_back | pages_2m | invept_all))
-        return {Virtualization::no_nested_paging};
-    if (!has_all(ept, invvpid_all))
-        machine_.secondary &= ~secondary::use_vpid;
-    machine_.largest_page_level = ept & pages_1g ? 2 : 1;
-    machine_.allowed_cr4 = read_msr(cr4_fixed_1_msr) & switched_cr4;
+    machine_ = VmxAbilities::unlock(read_msr, write_msr);
+    if (machine_.verdict != Virtualization::vt_x)
+        return {machine_.verdict};
 
     auto* bitmap = static_cast<u8*>(kernel_space::allocate(page_size));
     __builtin_memset(bitmap, 0xff, page_size);
@@ -84,7 +33,7 @@ VcpuFeatures VmxVcpu::detect() {
         u32 index = (number & 0x1fff) / 8 + (number >> 31 ? 1024 : 0);
         bitmap[index + 2048] = bitmap[index] &= u8(~bit(number % 8));
     }
-    machine_.msr_bitmap = kernel_space::pool().physical(bitmap);
+    shared_msr_bitmap = kernel_space::pool().physical(bitmap);
 
     return {Virtualization::vt_x,
             VcpuFeatures::tells_length |
@@ -93,8 +42,6 @@ VcpuFeatures VmxVcpu::detect() {
 }
 
 void VmxVcpu::start(Cpu& cpu) {
-    if (!unlock_vmx())
-        panic("the firmware has turned VT-x off on some CPUs; turn it on in its setup");
     write_cr<4>(read_cr<4>() | cr4::vmxe);
 
     auto* region = new (kernel_space::allocate(page_size)) vmcs::Region{machine_.revision};
@@ -151,7 +98,7 @@ void VmxVcpu::initialize_vmcs() {
     write(exit_controls, machine_.on_exit);
     write(entry_controls, machine_.on_entry);
     write(exception_bitmap, intercepted_exceptions());
-    write(msr_bitmap, machine_.msr_bitmap.value);
+    write(msr_bitmap, shared_msr_bitmap.value);
     write(ept_pointer, domain_.guest().table().root().value | four_levels_write_back);
     write(link_pointer, ~u64{0});
     write(cr0_mask, cr0_.fixed);

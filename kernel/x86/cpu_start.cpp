@@ -5,6 +5,7 @@
 #include "kernel/x86/cpu.hpp"
 #include "kernel/x86/features.hpp"
 #include "kernel/x86/fpu.hpp"
+#include "kernel/x86/machine_check.hpp"
 #include "kernel/x86/speculation.hpp"
 
 extern "C" void syscall_entry();
@@ -73,15 +74,14 @@ Cpu& Cpu::create() {
 
 void Cpu::start() {
     number = count();
-    lift_cpuid_limit();
     set_control_registers();
-    descriptors::load();
     descriptors::load_task(number, task);
     set_msrs(*this);
     speculation::start();
     fpu::start();
     apic::start();
     apic_id = apic::id();
+    machine_check::start();
     virtualization::start(*this);
 
     cpus[number] = this;

@@ -26,17 +26,6 @@ struct [[gnu::packed]] TablePointer {
 alignas(64) u64 gdt[8192];
 alignas(64) Gate idt[256];
 
-/// Which of the TSS's stacks a vector runs on: those that can arrive on a user's or a broken one.
-u8 stack_of(unsigned vector) {
-    switch (vector) {
-    case exception::debug: return 1;
-    case exception::nmi: return 2;
-    case exception::double_fault:
-    case exception::machine_check: return 3;
-    default: return 0;
-    }
-}
-
 }  // namespace
 
 void build() {
@@ -50,9 +39,15 @@ void build() {
     for (unsigned vector = 0; vector < 256; ++vector) {
         u64 stub = reinterpret_cast<u64>(trap_stubs) + vector * TRAP_STUB_SIZE;
         u8 attributes = interrupt_gate | (vector == exception::breakpoint ? open_to_ring_3 : 0);
-        idt[vector] = {u16(stub),  SELECTOR_KERNEL_CODE, stack_of(vector),
-                       attributes, u16(stub >> 16),      stub >> 32};
+        idt[vector] = {u16(stub), SELECTOR_KERNEL_CODE, 0, attributes, u16(stub >> 16), stub >> 32};
     }
+}
+
+// These vectors can arrive on a user's stack, a guest's registers or a broken stack.
+void use_task_stacks() {
+    idt[exception::debug].stack = 1;
+    idt[exception::nmi].stack = 2;
+    idt[exception::double_fault].stack = idt[exception::machine_check].stack = 3;
 }
 
 void load() {

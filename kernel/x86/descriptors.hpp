@@ -25,8 +25,12 @@ static_assert(offsetof(TaskState, bitmap_offset) - offsetof(TaskState, start) ==
 
 namespace descriptors {
 
+/// Once loaded, the tables serve ring 0 even without a TSS, so that an early NMI does no harm.
 void build();
 void load();
+
+/// Runs when every CPU has its TSS, and before any leaves ring 0.
+void use_task_stacks();
 
 u64 gdt_base();
 u64 idt_base();

@@ -6,8 +6,8 @@ namespace cairn::kernel {
 
 constinit Features features{};
 
-Cpuid cpuid_or_zero(u32 leaf) {
-    return leaf <= cpuid(leaf & 0x8000'0000).eax ? cpuid(leaf) : Cpuid{};
+Cpuid cpuid_or_zero(u32 leaf, u32 subleaf) {
+    return leaf <= cpuid(leaf & 0x8000'0000).eax ? cpuid(leaf, subleaf) : Cpuid{};
 }
 
 void lift_cpuid_limit() {
@@ -15,6 +15,11 @@ void lift_cpuid_limit() {
     constexpr u64 limit_cpuid = bit(22);
     if (Cpuid first = cpuid(0); first.ebx == intel && first.eax <= 3)
         write_msr(misc_enable, read_msr(misc_enable) & ~limit_cpuid);
+}
+
+void undo_tsc_adjustment() {
+    if (features.tsc_adjust)
+        write_msr(msr::tsc_adjust, 0);
 }
 
 void detect_features() {
@@ -30,6 +35,7 @@ void detect_features() {
     features.svm = extended.ecx & bit(2);
     features.x2apic = basic.ecx & bit(21);
     features.tsc_deadline = basic.ecx & bit(24);
+    features.tsc_adjust = structured.ebx & bit(1);
     features.xsave = basic.ecx & bit(26);
     features.rdrand = basic.ecx & bit(30);
     features.rdtscp = extended.edx & bit(27);

@@ -19,6 +19,7 @@ using iommu::Route;
 /// 82093AA datasheet, section 3.
 struct IoApic {
     static constexpr u32 version = 1, redirection_table = 0x10, end_of_interrupt = 0x40;
+    static constexpr u32 delivery_mode = 7 << 8, smi = 2 << 8;
     static constexpr u32 active_low = 1 << 13, level = 1 << 15, masked = 1 << 16;
 
     volatile u32* registers;
@@ -125,13 +126,19 @@ void add_io_apic(Physical address, u32 first, u8 id) {
         log("too many I/O APICs; the one at ", Hex{address.value}, " stays unused");
         return;
     }
-    ids[io_apic_count] = id;
-    IoApic& io_apic = io_apics[io_apic_count++];
-    io_apic = {static_cast<volatile u32*>(kernel_space::map_device(address)), first, 0};
+    IoApic io_apic{static_cast<volatile u32*>(kernel_space::map_device(address)), first, 0};
+    u32 version = io_apic.select(IoApic::version);
+    if (version == 0 || version == ~u32{0})
+        return log("the I/O APIC at ", Hex{address.value}, " does not answer");
     // An 8-bit index reaches 120 entries.
-    io_apic.pins = std::min(u32(bits(io_apic.select(IoApic::version), 23, 16)) + 1, 120U);
-    for (u32 pin = 0; pin < io_apic.pins; ++pin)
-        io_apic.entry(first + pin) = IoApic::masked;
+    io_apic.pins = std::min(u32(bits(version, 23, 16)) + 1, 120U);
+    for (u32 pin = 0; pin < io_apic.pins; ++pin) {
+        volatile u32& entry = io_apic.entry(first + pin);
+        if ((entry & IoApic::delivery_mode) != IoApic::smi)
+            entry = IoApic::masked;
+    }
+    ids[io_apic_count] = id;
+    io_apics[io_apic_count++] = io_apic;
 }
 
 std::span<const u8> io_apic_ids() {

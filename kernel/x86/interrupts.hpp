@@ -29,7 +29,8 @@ struct Target {
 /// Masks the legacy PICs for good.
 void start();
 
-/// Takes an I/O APIC over, with all pins masked. `first` is the number of its first pin.
+/// Takes an I/O APIC over, and masks all pins but those that raise the firmware's SMIs. `first` is
+/// the number of its first pin.
 void add_io_apic(Physical address, u32 first, u8 id);
 std::span<const u8> io_apic_ids();
 

@@ -3,6 +3,7 @@
 #include "kernel/objects/thread.hpp"
 #include "kernel/x86/apic.hpp"
 #include "kernel/x86/interrupts.hpp"
+#include "kernel/x86/machine_check.hpp"
 
 namespace cairn::kernel {
 
@@ -29,11 +30,12 @@ void handle_interrupt(Cpu& cpu, unsigned vector) {
 }
 
 [[noreturn]] void handle_fatal_exception(const TrapFrame& frame) {
+    if (frame.vector == exception::machine_check)
+        machine_check::handle();
     print("\r\n");
     log("exception ", frame.vector, " at ", Hex{frame.rip}, ", error code ", Hex{frame.error_code},
         ", CR2 ", Hex{read_cr<2>()}, ", RSP ", Hex{frame.rsp});
-    panic_at(frame.vector == exception::machine_check ? "machine check" : "exception in the kernel",
-             frame.rip, frame.rsp);
+    panic_at("exception in the kernel", frame.rip, frame.rsp);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 $(call host_test,kernel,$(wildcard test/host/kernel/*.cpp) kernel/base/interval_tree.cpp \
+    kernel/boot/boot_memory.cpp \
     $(addprefix kernel/memory/,page_pool.cpp page_table.cpp quota.cpp) \
     $(addprefix kernel/objects/,capability_space.cpp port_space.cpp range.cpp) \
     $(filter-out %/platform.cpp,$(wildcard kernel/iommu/*.cpp)))

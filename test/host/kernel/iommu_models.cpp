@@ -157,7 +157,8 @@ void VtDModel::write(u64 offset, u64 value) {
         values[offset] &= ~value;
     else
         values[offset] = value;
-    if (offset == 0x88 && (values[0x1c] & bit(26)) && !has_stalled_queue)
+    if (offset == 0x88 && (values[0x1c] & bit(26)) && !has_stalled_queue &&
+        !(values[0x34] & bit(4)))
         run_queue();
     CHECK((offset != 0x90 || !(values[0x1c] & bit(26))));
 }
@@ -172,6 +173,7 @@ void VtDModel::run_command(u64 command) {
     if (command & ~status & bit(25))
         CHECK(((status & bit(24)) && values[0x80] == values[0x88]));
     CHECK((!(values[0xb8] & bit(11)) || (values[0x10] & wide)));
+    CHECK((!(status & ~command & bit(26)) || values[0x80] == values[0x88]));
     was_turned_off |= status & ~command & bit(31);
     root_ = command & bit(30) ? values[0x20] : root_;
     interrupt_table_ = command & bit(24) ? values[0xb8] : interrupt_table_;

@@ -13,7 +13,7 @@ using iommu::Route;
 using Delivery = IommuModel::Delivery;
 
 constexpr u64 base = 0xfed9'0000, other_base = 0xfeda'0000, reserved = 0x7000'0000;
-constexpr u16 disk = 0x0100, usb = 0x00a0, other_usb = 0x00a1;
+constexpr u16 disk = 0x0100, usb = 0x00d0, other_usb = 0x00d1, io_apic_name = 0x00a0;
 constexpr u8 io_apic_ids[] = {7};
 constexpr u64 plain_vt_d = VtDModel::four_levels | VtDModel::large_pages,
               plain_extended = VtDModel::snoops | VtDModel::queue | VtDModel::remaps;
@@ -53,7 +53,7 @@ struct Rig : World {
         using namespace ivrs;
         add<AmdViModel>(base, features, caches_absence);
         Blob entries(entry(all, 0), aliases(0x300, 0x3ff, 0x200), entry(one, 0xf8, 0xd7),
-                     io_apic(7, 0xf0));
+                     io_apic(7, io_apic_name));
         REQUIRE(start(table(0, unit(0x11, base, 0, entries),
                             region(0x22, 7, usb, other_usb, reserved, 2 * page_size)),
                       false) == Iommu::amd_vi);
@@ -62,7 +62,7 @@ struct Rig : World {
 
     static Blob usual_dmar() {
         using namespace dmar;
-        return table(remaps, unit(base, takes_the_rest, 0, scope(io_apic, 0, {0xf0}, 7)),
+        return table(remaps, unit(base, takes_the_rest, 0, scope(io_apic, 0, {io_apic_name}, 7)),
                      region(reserved, 2 * page_size, scope(endpoint, 0, {usb}),
                             scope(endpoint, 0, {other_usb})));
     }
@@ -219,7 +219,7 @@ void check_interrupts(Rig& rig, IommuModel& unit) {
     CHECK(!unit.interrupt(disk, iommu::InterruptMessage::plain(0, 0xf0)));
     REQUIRE(driver.route(route, Route::State::closed));
     CHECK(!unit.interrupt(disk, message));
-    CHECK(rig.iommus.source_of_io_apic(7).requester == 0xf0);
+    CHECK(rig.iommus.source_of_io_apic(7).requester == io_apic_name);
 }
 
 void check_fault_storm(Rig& rig, IommuModel& unit) {
@@ -296,6 +296,11 @@ TEST_CASE_FIXTURE(Rig, "VT-d is taken over from firmware that left everything on
     unit.values[0x1c] = bit(31) | bit(30) | bit(26) | bit(25) | bit(23);
     unit.values[0x80] = unit.values[0x88] = 0x30;
     unit.values[0x64] = bit(31) | 1;
+    SUBCASE("its queue is empty") {}
+    SUBCASE("its queue has stopped at a bad descriptor") {
+        unit.values[0x88] = 0x50;
+        unit.values[0x34] = bit(4);
+    }
     REQUIRE(start(usual_dmar()) == Iommu::vt_d);
     CHECK((!unit.was_turned_off && unit.values[0x64] == 0));
     check_delegation(*this, unit);
@@ -328,12 +333,46 @@ TEST_CASE_FIXTURE(Rig, "a unit that stalls while it is taken over is left off") 
     SUBCASE("AMD-Vi") {
         using namespace ivrs;
         add<AmdViModel>(base, AmdViModel::invalidates_all, false).has_stalled_queue = true;
-        firmware = table(0, unit(0x11, base, 0, entry(all, 0), io_apic(7, 0xf0)));
+        firmware = table(0, unit(0x11, base, 0, entry(all, 0), io_apic(7, io_apic_name)));
         is_dmar = false;
     }
     CHECK(start(firmware, is_dmar) == Iommu::absent);
     CHECK(models[0]->dma(disk, 4 * GiB, true) == 4 * GiB);
     CHECK(models[0]->interrupt(disk, iommu::InterruptMessage::plain(1, 0x41)) == Delivery{0x41, 1});
+}
+
+TEST_CASE_FIXTURE(Rig, "a unit that cannot be used does not go on with the firmware's tables") {
+    auto& unit = add<VtDModel>(base, plain_vt_d | VtDModel::protected_regions, VtDModel::snoops);
+    unit.values[0x1c] = bit(31) | bit(30);
+    unit.values[0x64] = bit(31) | 1;
+    CHECK(start(usual_dmar()) == Iommu::absent);
+    CHECK((unit.was_turned_off && unit.values[0x64] == 0));
+}
+
+TEST_CASE_FIXTURE(Rig, "an IVRS that misnames the chipset's I/O APIC does not block that") {
+    using namespace ivrs;
+    auto& model = add<AmdViModel>(base, AmdViModel::invalidates_all, false);
+    CHECK(start(table(0, unit(0x11, base, 0, entry(all, 0), io_apic(7, 0))), false) ==
+          Iommu::amd_vi);
+    CHECK((!iommus.remaps_interrupts() && board.log.contains("misnames an I/O APIC")));
+    CHECK(model.interrupt(io_apic_name, iommu::InterruptMessage::plain(1, 0x41)) ==
+          Delivery{0x41, 1});
+    CHECK(!model.dma(disk, 4 * GiB));
+}
+
+TEST_CASE_FIXTURE(Rig, "each I/O APIC's interrupts are remapped by its own unit") {
+    using namespace dmar;
+    add<VtDModel>(base, plain_vt_d, plain_extended);
+    add<VtDModel>(other_base, plain_vt_d, plain_extended);
+    start(table(remaps, unit(base, 0, 0, scope(io_apic, 0x80, {0x2c}, 9)),
+                unit(other_base, takes_the_rest, 0, scope(io_apic, 0, {io_apic_name}, 7))));
+    for (unsigned index : {0, 1}) {
+        Route route{iommus.source_of_io_apic(index ? 7 : 9), 3, u8(0x40 + index), false};
+        auto message = route.source.unit->route(route, Route::State::open).value();
+        u16 requester = index ? io_apic_name : 0x802c;
+        CHECK(models[index]->interrupt(requester, message) == Delivery{route.vector, 3});
+        CHECK(!models[1 - index]->interrupt(requester, message));
+    }
 }
 
 TEST_CASE_FIXTURE(Rig, "x2APIC mode is not chosen against the firmware's wish") {
@@ -344,7 +383,8 @@ TEST_CASE_FIXTURE(Rig, "x2APIC mode is not chosen against the firmware's wish") 
     SUBCASE("opt-out") {
         wish = shuns_x2apic;
     }
-    start(table(remaps | wish, unit(base, takes_the_rest, 0, scope(io_apic, 0, {0xf0}, 7))));
+    start(
+        table(remaps | wish, unit(base, takes_the_rest, 0, scope(io_apic, 0, {io_apic_name}, 7))));
     CHECK(x2apic == !wish);
     check_interrupts(*this, model);
 }
