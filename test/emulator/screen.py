@@ -1,5 +1,6 @@
 """Reads QEMU's screen as text and types on its keyboard."""
 
+import functools
 import re
 import struct
 from pathlib import Path
@@ -14,6 +15,7 @@ KEY_NAMES |= {";": "semicolon", "'": "apostrophe", ".": "dot", "/": "slash", "\b
 SHIFTED = dict(zip('$*()+:"', "4890=;'", strict=True))
 
 
+@functools.cache
 def shapes():
     """The character for each glyph of the font, as pixels that are or are not like the first."""
     font, found = (BUILD / "obj/font").read_bytes(), {}
@@ -24,11 +26,26 @@ def shapes():
     return found
 
 
+@functools.cache
+def drawn_character(cell):
+    shape = tuple(each == cell[:3] for (each,) in struct.iter_unpack("3s", cell))
+    return shapes().get(shape, "\ufffd")
+
+
+@functools.lru_cache(100)
+def drawn_row(pixels):
+    size, pitch = 3 * GLYPH_WIDTH, len(pixels) // GLYPH_HEIGHT
+    return "".join(
+        drawn_character(b"".join(pixels[at : at + size] for at in range(left, len(pixels), pitch)))
+        for left in range(0, pitch - size + 1, size)
+    )
+
+
 class Screen:
     """`arguments` go to QEMU."""
 
     def __init__(self, folder: Path):
-        self._folder, self._shapes = folder, shapes()
+        self._folder = folder
         self.monitor = Monitor(folder / "monitor")
         self.arguments = self.monitor.arguments
 
@@ -41,25 +58,15 @@ class Screen:
         if (width, height) == VGA_TEXT_PIXELS:
             rows = self._text_rows(dump)
         else:
-            tops = range(0, height - GLYPH_HEIGHT + 1, GLYPH_HEIGHT)
-            rows = (self._drawn_row(pixels, width, top) for top in tops)
+            size = 3 * width * GLYPH_HEIGHT
+            strips = (pixels[top * size : (top + 1) * size] for top in range(height // GLYPH_HEIGHT))
+            rows = (drawn_row(strip) for strip in strips)
         return "".join(f"{row.rstrip()}\n" for row in rows)
 
     def _text_rows(self, dump):
         columns, rows = VGA_TEXT_CELLS
         self.monitor("pmemsave", val=VGA_TEXT_ADDRESS, size=2 * columns * rows, filename=str(dump))
         return re.findall(f"(?s).{{{columns}}}", dump.read_bytes()[::2].decode("cp437"))
-
-    def _drawn_row(self, pixels, width, top):
-        row, known = "", {}
-        for left in range(0, width - GLYPH_WIDTH + 1, GLYPH_WIDTH):
-            starts = (3 * (line * width + left) for line in range(top, top + GLYPH_HEIGHT))
-            cell = b"".join(pixels[start : start + 3 * GLYPH_WIDTH] for start in starts)
-            if cell not in known:
-                shape = tuple(each == cell[:3] for (each,) in struct.iter_unpack("3s", cell))
-                known[cell] = self._shapes.get(shape, "\ufffd")
-            row += known[cell]
-        return row
 
     def expect(self, pattern):
         """Waits until the screen shows this, and gives all its text."""

@@ -50,6 +50,7 @@ def test_the_framebuffer_mirrors_a_uart_on_pci_and_shows_a_panic(tmp_path):
         session.expect("[kernel] Cairn at")
         session.expect("[one/vmm] dirty")
         session.send("\x1b[32mgrün ")
+        session.expect("grün")
         screen.expect("^grün$")
         screen.type("keys")
         session.expect("keys")
@@ -61,8 +62,8 @@ def test_the_framebuffer_mirrors_a_uart_on_pci_and_shows_a_panic(tmp_path):
 
 
 def test_a_panic_at_boot_is_on_the_screen(tmp_path):
-    with on_screen(tmp_path, [DATA], "-no-acpi") as (screen, _):
-        screen.expect(r"^\[kernel\] panic: the firmware gives no ACPI MADT")
+    with on_screen(tmp_path, [DATA]) as (screen, _):
+        screen.expect(r"^\[kernel\] panic: the first module is not root")
 
 
 def test_a_refused_module_list_stays_on_the_screen(tmp_path):
