@@ -44,7 +44,8 @@ std::string_view describe_request(DeviceFault::Kind kind) {
 
 Devices::Devices(Memory& memory)
     : inventory_(access_,
-                 {has_iommu(), boot_info().remaps_interrupts != 0, access_.has_ecam(), source_of},
+                 {has_iommu(), boot_info().remaps_interrupts != 0, access_.has_ecam(), source_of,
+                  boot_info().console.uart, boot_info().console.screen},
                  list_functions(memory, access_)) {
     if (has_iommu())
         must(events.bind_interrupt(machine_domain, fault_interrupt, 0, {}), "hear of DMA faults");

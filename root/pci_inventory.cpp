@@ -220,6 +220,10 @@ Result<Entry*, Refusal> Inventory::find_free(const Module::Function& wanted) con
 }
 
 Result<void, Refusal> Inventory::check(const Entry& entry, bool allows_no_iommu) const {
+    if (has_uart(entry))
+        return Refusal("it is the console's UART; name another with serial, or \"none\"");
+    if (has_screen(entry))
+        return Refusal("it shows the console; set screen = false");
     bool is_native = entry.owner->kind == Owner::Kind::driver;
     if (is_native && !allows_no_iommu && !machine_.remaps_interrupts)
         return Refusal("there is no IOMMU that remaps DMA and interrupts; turn on VT-d or AMD-Vi "
@@ -230,6 +234,41 @@ Result<void, Refusal> Inventory::check(const Entry& entry, bool allows_no_iommu)
     if (obstacle != Obstacle::none)
         return Refusal("{}; {}", obstacle, way_out(obstacle));
     return check_group(entry);
+}
+
+// Measuring a console's BARs would turn it off, so these two go by where the BARs start.
+
+bool Inventory::has_uart(const Entry& entry) const {
+    u64 address = machine_.uart.address;
+    for (u16 index = 0; address && index < bar_count; ++index) {
+        u64 base = entry.bar_bases[index];
+        u32 bar = space_.read32(entry.device, header::bars + 4 * index);
+        if (machine_.uart.is_in_memory() ? base / page_size == address / page_size
+                                         : bar == (address | bar_flag::ports))
+            return true;
+    }
+    return false;
+}
+
+bool Inventory::has_screen(const Entry& entry) const {
+    constexpr u32 display_class = 0x03, vga_class = 0x0300;
+    constexpr u16 forwards_vga = 1 << 3;
+    u64 address = machine_.screen.address;
+    if (!address || entry.class_code >> 16 != display_class)
+        return false;
+    if (machine_.screen.is_text()) {
+        bool is_reached = space_.read16(entry.device, header::command) & command::memory;
+        for (const Entry* up = entry.bridge; up; up = up->bridge)
+            is_reached &= (space_.read16(up->device, bridge_header::control) & forwards_vga) != 0;
+        return is_reached && entry.class_code >> 8 == vga_class;
+    }
+    u64 nearest = 0;
+    for (const Entry& any : entries_) {
+        for (u64 base : any.bar_bases)
+            nearest = base <= address ? std::max(nearest, base) : nearest;
+    }
+    // A BAR is no larger than its alignment.
+    return address - nearest < (nearest & -nearest) && std::ranges::count(entry.bar_bases, nearest);
 }
 
 Result<void, Refusal> Inventory::check_group(const Entry& entry) const {

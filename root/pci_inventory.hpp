@@ -56,6 +56,9 @@ public:
 
         /// What `query_device` says, or nothing.
         std::optional<DeviceSource> (*source_of)(Device device);
+
+        UartInfo uart;  ///< The consoles'.
+        ScreenInfo screen;
     };
 
     /// `entries` has all functions, in the order of `for_each_function`, and this fills in the
@@ -87,6 +90,8 @@ private:
     std::optional<Neighbourhood> leak_at(const Entry& entry) const;
     void form_groups() const;
     Obstacle own_obstacle(const Entry& entry) const;
+    bool has_uart(const Entry& entry) const;
+    bool has_screen(const Entry& entry) const;
     Result<void, Refusal> check_group(const Entry& entry) const;
 
     ConfigSpace& space_;

@@ -59,7 +59,9 @@ class Screen:
             rows = self._text_rows(dump)
         else:
             size = 3 * width * GLYPH_HEIGHT
-            strips = (pixels[top * size : (top + 1) * size] for top in range(height // GLYPH_HEIGHT))
+            strips = (
+                pixels[top * size : (top + 1) * size] for top in range(height // GLYPH_HEIGHT)
+            )
             rows = (drawn_row(strip) for strip in strips)
         return "".join(f"{row.rstrip()}\n" for row in rows)
 

@@ -48,7 +48,9 @@ def test_the_graph_shows_all_that_root_hands_out_and_nothing_else(tmp_path, kind
     if drivers:
         guests[1]["pci"] = "00:10.0"
         guests[2] = {"name": "db", "boot": "disk", "memory": "8M", "disks": [{"partition": "db"}]}
-    system = system_file(tmp_path, *guests, audit=True, network=networks, driver=drivers)
+    system = system_file(
+        tmp_path, *guests, audit=True, screen=False, network=networks, driver=drivers
+    )
     with cairn("graph", system, *devices[:2], "--format", "json") as session:
         assert session.wait() == 0
     resources = json.loads(session.output)["resources"]

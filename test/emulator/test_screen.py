@@ -1,11 +1,13 @@
 """Machines without COM1: the screen and its keyboard, and UARTs from SPCR or on PCI."""
 
 import contextlib
+import json
 import re
 import struct
 
 import pytest
 
+from audit import differences, handed_out
 from cairn.emulator import Machine
 from harness import QUIET, boot, boot_image, cairn, component, linux, system_file, with_services
 from screen import Screen
@@ -21,6 +23,12 @@ def on_screen(folder, modules, *arguments, line="", **machine):
     machine = Machine(arguments=[*screen.arguments, *arguments], **{"uart": None, **machine})
     with boot(modules, machine, component("kernel", line)) as session:
         yield screen, session
+
+
+def build_image(system):
+    with cairn("build", system, "-o", system.with_suffix(".iso")) as session:
+        assert session.wait() == 0, session.output
+    return system.with_suffix(".iso")
 
 
 def test_the_screen_alone_is_a_console_that_can_be_restarted(tmp_path):
@@ -80,7 +88,9 @@ def test_a_refused_guest_stays_on_a_screen_without_a_keyboard(tmp_path):
         assert "[screen] there is no PS/2 controller" in shown
 
 
-@pytest.mark.parametrize("irq", [5, 6], ids=["right-irq", "wrong-irq"])
+@pytest.mark.parametrize(
+    "irq", [pytest.param(5, marks=pytest.mark.long), 6], ids=["right-irq", "wrong-irq"]
+)
 def test_spcr_names_the_uart(tmp_path, irq):
     table = struct.pack("<I4BQBBIB21x", 0, 1, 8, 0, 1, 0x2E8, 3, irq, irq, 7)
     (tmp_path / "spcr").write_bytes(table)
@@ -94,19 +104,32 @@ def test_spcr_names_the_uart(tmp_path, irq):
         assert session.output.count("x") >= 300
 
 
+@pytest.mark.long
 def test_com1_takes_the_place_of_a_uart_that_is_not_there():
     with boot(ECHO, kernel=component("kernel", "console=00:10.0")) as session:
         session.expect("[kernel] no UART answers where console= says")
         session.expect("[console] ready")
 
 
+@pytest.mark.long
+def test_the_screen_holds_what_the_graph_shows_and_no_guest_gets_it(tmp_path):
+    system = system_file(tmp_path, linux(), audit=True)
+    with cairn("graph", system, "--format", "json") as session:
+        assert session.wait() == 0
+    resources = json.loads(session.output)["resources"]
+    with boot_image(build_image(system), Machine()) as session:
+        session.expect("[root] guest linux: started")
+    assert differences(resources, handed_out(session.output, ["linux"])) == []
+
+    system = system_file(tmp_path, linux(pci="00:01.0"))
+    for firmware in ("bios", "uefi"):
+        with boot_image(build_image(system), Machine(firmware=firmware)) as session:
+            session.expect("refused: device 00:01.0: it shows the console")
+
+
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("image")
-    system = system_file(folder, linux(cmdline=QUIET))
-    with cairn("build", system, "-o", folder / "cairn.iso") as session:
-        assert session.wait() == 0, session.output
-    return folder / "cairn.iso"
+    return build_image(system_file(tmp_path_factory.mktemp("image"), linux(cmdline=QUIET)))
 
 
 @pytest.mark.xdist_group("one-image")
@@ -136,7 +159,7 @@ def test_one_image_gives_a_shell_on_a_machine_without_legacy_devices(
         screen.expect("^guest:~#")
         screen.type("uname -sr; echo $((6 * 7))\n")
         shown = screen.expect("^Linux .*\n42\nguest:~#")
-        assert ": 6 CPUs" in shown
+        assert "guest linux: started on CPU 5" in shown
         screen.monitor("screendump", filename=str(tmp_path / "shell.png"), format="png")
         screen.type("poweroff -f\n")
         assert session.wait() == 0

@@ -9,7 +9,7 @@ import unicodedata
 import pytest
 
 from cairn.build import Build
-from cairn.module_list import compile_system
+from cairn.module_list import compile_system, kernel_module
 from cairn.system_file import read_system
 from harness import BUILD, SOURCE, STAND_IN
 
@@ -402,3 +402,26 @@ def test_bad_arguments_are_refused(arguments, message):
 def test_run_refuses_a_guest_larger_than_this_computer(folder):
     (folder / "system.toml").write_text(f'{GUEST}memory = "1024G"')
     assert_refused(cairn("run", "."), 'system.toml:4: guest "web": .*; ask for less memory')
+
+
+def test_the_consoles_keys_reach_the_kernel_and_the_serial_driver(folder):
+    keys = 'serial = "03:00.0"\nserial_baud = 9600\nserial_clock = 48000000\nserial_irq = "none"\n'
+    assert check(f"{keys}screen = false\n{GUEST}").stderr == ""
+    kernel = kernel_module(read_system(folder), Build(BUILD))
+    assert kernel.command_line == "console=03:00.0 baud=9600 clock=48000000 screen=none"
+    assert command_lines(folder)[1:3] == ["serial irq=none", "console"]
+    assert "screen" not in command_lines(folder)
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        ('serial = "com1 panic=reboot"', "has the wrong form; write"),
+        ("serial_baud = 300", "write from 1200 to"),
+        ("serial_irq = 1", "is no ISA interrupt"),
+    ],
+)
+def test_a_console_that_the_kernel_would_ignore_is_refused(folder, key, message):
+    result = check(f"{key}\n{GUEST}")
+    assert result.returncode == 2
+    assert message in result.stderr

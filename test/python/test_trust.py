@@ -10,7 +10,7 @@ from count_lines import lines_of_code
 from harness import BUILD, SOURCE, linux, outcome, system_file
 
 CORE = ["kernel", "root", "web/vmm"]
-SERVICES = ["console", "serial"]
+SERVICES = ["console", "serial", "screen"]
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from cairn.build import Build
 from cairn.data_plane import (
     add_lone_drivers,
     add_networks,
+    add_services,
     add_sockets,
     add_storage,
     running_driver_vms,
@@ -41,6 +42,7 @@ from cairn.module_list import image_for
 from cairn.system import Guest, System
 
 UART_PORTS = 8
+PS2_PORTS = 2
 DEFAULT_PRIORITY = 16
 
 
@@ -133,6 +135,17 @@ def add_console(graph: Graph, system: System) -> None:
     for guest in system.workloads():
         graph.relies(guest, "console", MANAGEMENT)
         graph.relies(guest, "serial", MANAGEMENT)
+    if system.screen:
+        add_screen(graph, system)
+
+
+def add_screen(graph: Graph, system: System) -> None:
+    add_services(graph, "screen", ["screen"])
+    graph.add("video memory", Kind.MEMORY, {"screen": READ_WRITE}, None)
+    graph.add("the PS/2 controller", Kind.PORTS, {"screen": READ}, PS2_PORTS)
+    graph.add("the keyboard's interrupt", Kind.INTERRUPT, {"screen": ()})
+    for guest in system.workloads():
+        graph.relies(guest, "screen", MANAGEMENT)
 
 
 def add_manager(graph: Graph, system: System) -> None:

@@ -178,3 +178,51 @@ TEST_CASE_FIXTURE(Bench, "a guest cannot hold the keys back by reading a little"
     CHECK(read_at_half_minutes(1) == "");
     CHECK(read_at_half_minutes(1).ends_with("attached to db\r\n"));
 }
+
+namespace {
+
+/// The second guest's channel becomes the screen's.
+struct WithScreen : Bench {
+    static constexpr u32 screen = db;
+
+    explicit WithScreen(bool has_serial) {
+        start.guest_end = start.screen = screen;
+        start.attached = web;
+        start.has_serial = has_serial;
+        *lasting = {};
+        greeting = restart();
+    }
+};
+
+}  // namespace
+
+TEST_CASE("the screen shows what the serial line does, and both keyboards type") {
+    WithScreen bench(true);
+    CHECK(take(bench.channels[bench.screen].input) == bench.greeting);
+    bench.type("a");
+    bench.print(bench.screen, "b");
+    CHECK(take(bench.channels[web].input) == "ab");
+}
+
+TEST_CASE("a slow screen is told what it has missed, and does not hold the serial line up") {
+    WithScreen bench(true);
+    std::string line = std::string(99, 'x') + "\n", sent;
+    for (int count = 0; count < 100; ++count)
+        sent += bench.print(web, line);
+    CHECK(decode(sent)["raw"].size() == 100 * line.size());
+    ByteRing& ring = bench.channels[bench.screen].input;
+    CHECK(take(ring).ends_with(cut + tag + "[console] the screen has missed output\r\n"));
+    bench.print(web, "again\n");
+    CHECK(take(ring) == raw + "again\n");
+}
+
+TEST_CASE("the screen alone misses nothing, and without it nothing waits") {
+    WithScreen bench(false);
+    std::string text(ByteRing::capacity, 'x');
+    CHECK(bench.greeting + bench.print(web, text) == "");
+    CHECK(bench.channels[web].output.filled().size > 0);
+    CHECK(decode(bench.run(bench.screen))["raw"] == text);
+
+    bench.start.screen = console::nobody;
+    CHECK(bench.restart() + bench.print(web, text) + bench.print(web, text) == "");
+}

@@ -263,3 +263,29 @@ TEST_CASE("bridges that lie about their buses lead nowhere twice") {
         }
     }
 }
+
+TEST_CASE_FIXTURE(Machine, "nobody gets a function that the console writes to") {
+    constexpr Device first = 0x10, other = 0x18, uart = 0x20;
+    for (auto [device, bar] :
+         {std::pair(first, 0xc000'0000), {other, 0xd000'0000}, {uart, 0xe001}}) {
+        plug(device);
+        functions[device].value[header::revision / 4] = device == uart ? 0x0700'0200 : 0x0300'0000;
+        functions[device].value[header::bars / 4] = bar;
+        functions[device].value[header::command / 4] |= device == first ? command::memory : 0;
+    }
+    auto is_console = [&](Device device) {
+        survey();
+        entry(device).owner = &web;
+        auto outcome = inventory->check(entry(device), false);
+        return !outcome && outcome.error().view().contains("console");
+    };
+    CHECK((!is_console(first) && !is_console(uart)));
+    facts.uart.address = 0xe000;
+    facts.screen.address = 0xb8000;
+    CHECK((is_console(first) && !is_console(other) && is_console(uart)));
+    facts.screen = {.address = 0xd010'0000, .pixel_size = 4};
+    CHECK((!is_console(first) && is_console(other)));
+    facts.screen.address = 0xe000'0000;
+    facts.uart.address = 0xc000'0100;
+    CHECK((is_console(first) && !is_console(other) && !is_console(uart)));
+}
