@@ -8,6 +8,7 @@ from pathlib import Path
 from harness import BUILD, Monitor, until
 
 GLYPH_WIDTH, GLYPH_HEIGHT = 8, 16
+DOUBLED_FROM = 1400
 VGA_TEXT_PIXELS, VGA_TEXT_CELLS, VGA_TEXT_ADDRESS = (720, 400), (80, 25), 0xB8000
 
 KEY_NAMES = {" ": "spc", "\n": "ret", "-": "minus", "=": "equal", "]": "bracket_right"}
@@ -33,7 +34,12 @@ def drawn_character(cell):
 
 
 @functools.lru_cache(100)
-def drawn_row(pixels):
+def drawn_row(pixels, scale):
+    if scale > 1:
+        rgb = [each for (each,) in struct.iter_unpack("3s", pixels)]
+        width = len(rgb) // (GLYPH_HEIGHT * scale)
+        lines = (rgb[at : at + width : scale] for at in range(0, len(rgb), width * scale))
+        pixels = b"".join(map(b"".join, lines))
     size, pitch = 3 * GLYPH_WIDTH, len(pixels) // GLYPH_HEIGHT
     return "".join(
         drawn_character(b"".join(pixels[at : at + size] for at in range(left, len(pixels), pitch)))
@@ -45,30 +51,34 @@ class Screen:
     """`arguments` go to QEMU."""
 
     def __init__(self, folder: Path):
-        self._folder = folder
+        self._dump = folder / "dump"
         self.monitor = Monitor(folder / "monitor")
         self.arguments = self.monitor.arguments
 
+    def picture(self):
+        """Its width, its height, and three bytes for each pixel."""
+        self.monitor("screendump", filename=str(self._dump))
+        _, size, _, pixels = self._dump.read_bytes().split(b"\n", 3)
+        return *map(int, size.split()), pixels
+
     def text(self):
         """A framebuffer's pixels are matched against the font. VGA's text has a font of its own."""
-        dump = self._folder / "dump"
-        self.monitor("screendump", filename=str(dump))
-        _, size, _, pixels = dump.read_bytes().split(b"\n", 3)
-        width, height = map(int, size.split())
+        width, height, pixels = self.picture()
         if (width, height) == VGA_TEXT_PIXELS:
-            rows = self._text_rows(dump)
+            rows = self._text_rows()
         else:
-            size = 3 * width * GLYPH_HEIGHT
-            strips = (
-                pixels[top * size : (top + 1) * size] for top in range(height // GLYPH_HEIGHT)
-            )
-            rows = (drawn_row(strip) for strip in strips)
+            scale = 2 if height >= DOUBLED_FROM else 1
+            size = 3 * width * GLYPH_HEIGHT * scale
+            tops = range(0, len(pixels) - size + 1, size)
+            rows = (drawn_row(pixels[top : top + size], scale) for top in tops)
         return "".join(f"{row.rstrip()}\n" for row in rows)
 
-    def _text_rows(self, dump):
+    def _text_rows(self):
         columns, rows = VGA_TEXT_CELLS
-        self.monitor("pmemsave", val=VGA_TEXT_ADDRESS, size=2 * columns * rows, filename=str(dump))
-        return re.findall(f"(?s).{{{columns}}}", dump.read_bytes()[::2].decode("cp437"))
+        self.monitor(
+            "pmemsave", val=VGA_TEXT_ADDRESS, size=2 * columns * rows, filename=str(self._dump)
+        )
+        return re.findall(f"(?s).{{{columns}}}", self._dump.read_bytes()[::2].decode("cp437"))
 
     def expect(self, pattern):
         """Waits until the screen shows this, and gives all its text."""

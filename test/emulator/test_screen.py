@@ -52,9 +52,15 @@ def test_the_screen_alone_is_a_console_that_can_be_restarted(tmp_path):
         assert session.wait() == 0
 
 
-def test_the_framebuffer_mirrors_a_uart_on_pci_and_shows_a_panic(tmp_path):
+@pytest.mark.parametrize("size", [(800, 600), pytest.param((3840, 2160), marks=pytest.mark.long)])
+def test_the_framebuffer_mirrors_a_uart_on_pci_and_shows_a_panic(tmp_path, size):
+    monitor = [f"VGA.xres={size[0]}", f"VGA.yres={size[1]}", "VGA.vgamem_mb=64"]
+    arguments = [word for setting in monitor for word in ("-global", setting)]
     machine = {"uart": "pci-serial,addr=10", "firmware": "uefi"}
-    with on_screen(tmp_path, ECHO, line="console=00:10.0", **machine) as (screen, session):
+    with on_screen(tmp_path, ECHO, *arguments, line="console=00:10.0", **machine) as (
+        screen,
+        session,
+    ):
         session.expect("[kernel] Cairn at")
         session.expect("[one/vmm] dirty")
         session.send("\x1b[32mgrün ")
@@ -63,6 +69,7 @@ def test_the_framebuffer_mirrors_a_uart_on_pci_and_shows_a_panic(tmp_path):
         screen.type("keys")
         session.expect("keys")
         screen.expect("^grün keys$")
+        assert screen.picture()[:2] == size
 
         uncorrected = "mce 0 1 0xb200000000000000 0x5 0 0"
         screen.monitor("human-monitor-command", **{"command-line": uncorrected})
