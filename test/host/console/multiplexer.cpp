@@ -224,5 +224,7 @@ TEST_CASE("the screen alone misses nothing, and without it nothing waits") {
     CHECK(decode(bench.run(bench.screen))["raw"] == text);
 
     bench.start.screen = console::nobody;
-    CHECK(bench.restart() + bench.print(web, text) + bench.print(web, text) == "");
+    CHECK(bench.restart() == "");
+    CHECK(bench.print(web, text) == "");
+    CHECK(bench.channels[web].output.filled().size == 0);
 }
