@@ -39,9 +39,10 @@ TABLES = {
 }
 each_table = pytest.mark.parametrize(("known", "good", "way"), TABLES.values(), ids=list(TABLES))
 
-TEXTS = ["1M", "/", WEB["kernel"], "web:80", "tcp", "net"]
+TEXTS = ["1M", "/", WEB["kernel"], "web:80", "tcp", "net", "halt", "none"]
+NUMBERS = [1, 4, 1_843_200]
 # Values of one type each, among which every key that takes the type finds one that it can read.
-SAMPLES = [TEXTS, [[text] for text in TEXTS], [1], [[1]], [True], [[True]], [1.5], [{}], [[{}]]]
+SAMPLES = [TEXTS, [[text] for text in TEXTS], NUMBERS, [[1]], [True], [[True]], [1.5], [{}], [[{}]]]
 
 
 def changed(system, way, **values):
