@@ -20,6 +20,11 @@ def tool(*command, **options):
     return subprocess.run(command, check=True, capture_output=True, **options).stdout
 
 
+def make_server_disk(path):
+    """A qcow2 image whose own GRUB starts the default guest."""
+    tool("qemu-img", "convert", "-f", "raw", "-O", "qcow2", BUILD / "test/boot/linux.img", path)
+
+
 class Disk:
     """A GPT image of random bytes, with a gap around each partition. Sizes are MiB."""
 

@@ -156,20 +156,24 @@ def boot(
 
 
 @contextlib.contextmanager
-def cairn(
-    *arguments: str | Path, build: Path = BUILD, through: Sequence[str] = ()
-) -> Iterator[Session]:
-    """Runs the `cairn` command on pipes, with its errors in its output.
-
-    `through` is a command that sets up its surroundings and then executes it.
-    """
-    command = [*through, build / "bin/cairn", *arguments]
+def piped(*command: str | Path) -> Iterator[Session]:
+    """Runs a command on pipes, with its errors in its output."""
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as process:
         try:
             yield Session(process.stdout.fileno(), process.stdin.fileno(), process.wait)
         finally:
             process.terminate()
+
+
+def cairn(
+    *arguments: str | Path, build: Path = BUILD, through: Sequence[str] = ()
+) -> contextlib.AbstractContextManager[Session]:
+    """Runs the `cairn` command, as `piped` does.
+
+    `through` is a command that sets up its surroundings and then executes it.
+    """
+    return piped(*through, build / "bin/cairn", *arguments)
 
 
 def build_with_vmm(folder: Path, vmm: Path) -> Path:

@@ -77,7 +77,7 @@ def test_both_are_managed_and_supervised_and_hold_only_what_the_graph_shows(exam
 
         session.send("milk\ncrash\n")
         session.expect("[root] component Notes.1: crashed: invalid opcode or panic")
-        frame = r"#1 .* cairn::component_main at notes.cpp:\d+"
+        frame = r"cairn::component_main at \S*notes.cpp:\d+"
         session.expect_all(frame, "in life 2")
         assert "1 notes are lost" in ctl("log", "Notes.1")
         assert "only a guest has a VMM" in ctl.attempt("log", "Notes.1/vmm")[2]

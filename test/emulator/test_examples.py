@@ -1,4 +1,4 @@
-"""The examples that have networks, made and run by the commands in their comments."""
+"""The examples, made and run by the commands in their comments."""
 
 import contextlib
 import os
@@ -9,7 +9,9 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, SOURCE, Control, System, cairn
+from disk_images import make_server_disk
+from harness import BUILD, PROMPT, SOURCE, Control, System, cairn
+from manual import blocks
 from outside import outside
 from trusted import Site
 
@@ -27,13 +29,13 @@ def example(name, folder):
         (folder / "build" / part).symlink_to(BUILD / part)
     text = (folder / "examples" / name / "system.toml").read_text().replace("\\\n#", "")
     commands = list(map(shlex.split, re.findall(r"(?m)^#   (.*?)(?: +\(.*\))?$", text)))
-    *images, run = (arguments for program, *arguments in commands if program == "build/bin/cairn")
-    others = [command for command in commands if command[0] != "build/bin/cairn"]
+    others = [each for each in commands if each[0] != "build/bin/cairn" or each[1] == "ctl"]
+    *first, run = (each[1:] for each in commands if each not in others)
     with contextlib.chdir(folder), outside() as world:
-        for arguments in images:
+        for arguments in first:
             with cairn(*arguments) as session:
                 assert session.wait() == 0, session.output
-        ctl = Control(folder / "control")
+        ctl = Control(folder / "control.sock")
         with cairn(*run, "--control", ctl.path, through=world.enter) as session:
             yield System(session, ctl), world, others
 
@@ -72,3 +74,38 @@ def test_in_the_vault_only_curl_reaches_the_host_and_only_one_port(tmp_path):
     assert (SOURCE / "examples/vault/system.toml").read_text() in allowed[1]
     assert "Permission denied" in refused[1]
     assert "Network is unreachable" in untrusted[1]
+
+
+def test_a_guest_mounts_the_disk_that_it_drives(tmp_path):
+    with example("assigned", tmp_path) as (system, world, [devices]):
+        system.session.expect(PROMPT)
+        assert re.search(rb"00:04\.0 .* db +yes", world.run(*devices))
+        system.run("db", "mount /dev/nvme0n1p1 /mnt && test -d /mnt/lost+found")
+
+
+def test_the_network_comes_back_with_its_driver_vm(tmp_path):
+    ping = "until ping -c 1 -W 1 10.0.2.2; do :; done >/dev/null"
+    with example("driver-vm", tmp_path) as (system, world, [kill]):
+        system.session.expect(PROMPT)
+        system.run("web", ping)
+        world.run(*kill)
+        system.run("web", ping)
+        assert system.ctl.life("vmx") == ("running", 2)
+
+
+def test_the_server_boots_its_own_grub(tmp_path):
+    make_server_disk(tmp_path / "server.qcow2")
+    with example("server", tmp_path) as (system, _, _):
+        system.session.expect("[server] Loading Linux ...")
+        system.session.expect(PROMPT)
+        system.session.send("poweroff\n")
+        assert system.session.wait() == 0
+
+
+def test_three_guests_of_which_one_manages(tmp_path):
+    [asking] = (each for each in blocks("sh", page="managing.md") if "ttyS1" in each.text)
+    with example("three", tmp_path) as (system, world, [listing]):
+        system.session.expect_all(*(rf"\[{name}\] {PROMPT}" for name in ("admin", "web", "sensor")))
+        assert len(re.findall(rb" guest +running", world.run(*listing))) == 3
+        system.session.send(asking.text)
+        system.session.expect(re.compile(r'\[admin\] .*"name":"sensor"'))
