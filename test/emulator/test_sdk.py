@@ -61,7 +61,7 @@ def test_both_are_managed_and_supervised_and_hold_only_what_the_graph_shows(exam
         "driver": [{"name": "edu", "program": example / "build/edu", "pci": "1234:11e8"}],
     }
     system, ctl = (
-        system_file(tmp_path, audit=True, screen=False, **tables),
+        system_file(tmp_path, audit=True, screen=False, screen=False, **tables),
         Control(tmp_path / "control"),
     )
     with cairn("run", system, "--control", ctl.path, *EDU) as session:
