@@ -60,10 +60,8 @@ def test_both_are_managed_and_supervised_and_hold_only_what_the_graph_shows(exam
         "component": [{"name": "Notes.1", **notes}],
         "driver": [{"name": "edu", "program": example / "build/edu", "pci": "1234:11e8"}],
     }
-    system, ctl = (
-        system_file(tmp_path, audit=True, screen=False, screen=False, **tables),
-        Control(tmp_path / "control"),
-    )
+    system = system_file(tmp_path, audit=True, screen=False, **tables)
+    ctl = Control(tmp_path / "control")
     with cairn("run", system, "--control", ctl.path, *EDU) as session:
         session.expect_all("in life 1", ANSWER)
         resources = json.loads(printed("graph", system, "--format", "json"))["resources"]
