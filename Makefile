@@ -22,7 +22,7 @@ include $(wildcard kernel/build.mk root/build.mk services/*/build.mk drivers/*/b
     vmm/build.mk tools/build.mk tools/*/build.mk guest/build.mk test/*/build.mk \
     test/host/*/build.mk)
 include mk/check.mk
-include tools/package/rules.mk
+include mk/package.mk
 
 .PHONY: all run clean
 all: $(products)

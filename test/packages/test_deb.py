@@ -35,7 +35,7 @@ def unpacked(tmp_path_factory):
 
 
 class Machine:
-    """Its /etc, /boot and /var are in a scratch folder."""
+    """Its /etc and /boot are in a scratch folder."""
 
     def __init__(self, folder, unpacked):
         self.settings, self.copies = folder / "etc/cairn", folder / "boot/cairn-menu"
@@ -45,7 +45,7 @@ class Machine:
         (folder / "grub-mkconfig_lib").write_text(LIBRARY)
         script = (unpacked / "etc/grub.d/90_cairn").read_text()
         script = script.replace("=/usr/lib/", f"={unpacked}/usr/lib/")
-        self._script = re.sub("=/(?=etc|boot|var)", lambda _: f'="{folder}"/', script)
+        self._script = re.sub("=/(?=etc|boot)", lambda _: f'="{folder}"/', script)
         self._environment = {**os.environ, "pkgdatadir": folder, "GRUB_DEVICE_BOOT": "disk"}
 
     def entries(self):

@@ -91,7 +91,7 @@ def binutil(name: str, image: Path, *arguments: str) -> str:
         check=False,
     )
     if result.returncode != 0:
-        raise RefusedError(f"{name} cannot read {image}; run make", *result.stderr.splitlines())
+        raise RefusedError(f"{name} cannot read {image}:", *result.stderr.splitlines())
     return result.stdout
 
 

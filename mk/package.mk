@@ -12,7 +12,7 @@ $(call debian_packages,licences,amd64,base-files)
 
 # What both packages carry, laid out as the build folder is.
 $(package_files)/licences/NOTICE: $(carried) $(carried_tools) $(CACHE)/packages/licences/.unpacked \
-    $(addprefix tools/package/,rules.mk gather-licences NOTICE) LICENSE
+    mk/package.mk tools/package/gather-licences tools/package/NOTICE LICENSE
 	$(call say,COPY,$(package_files))
 	@rm -rf $(package_files) && mkdir -p $(package_files)/bin
 	$(quiet)cd $(BUILD) && cp -R --parents $(carried:$(BUILD)/%=%) guest/initrd package
