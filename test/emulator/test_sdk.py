@@ -9,7 +9,19 @@ import pytest
 
 from audit import differences, handed_out
 from cairn.image import Module
-from harness import BUILD, Control, boot, cairn, system_file, with_services
+from harness import (
+    BUILD,
+    PROMPT,
+    QUIET,
+    Control,
+    boot,
+    cairn,
+    linux,
+    running,
+    system_file,
+    with_services,
+)
+from outside import outside
 
 pytestmark = pytest.mark.xdist_group("sdk")
 
@@ -97,6 +109,30 @@ def test_both_are_managed_and_supervised_and_hold_only_what_the_graph_shows(exam
     assert "add --system FILE" in printed("backtrace", log, status=2)
 
 
+@pytest.mark.long
+def test_a_users_drivers_serve_a_network_and_a_disk(tmp_path):
+    """Cairn's own drivers play them, under other names."""
+    drivers = [
+        {"name": "wire", "program": BUILD / "cairn/e1000", "pci": "8086:10d3", "serves": "net"},
+        {"name": "store", "program": BUILD / "cairn/nvme", "pci": "1b36:0010", "serves": "block"},
+    ]
+    guest = linux(cmdline=QUIET, nics=[{"network": "lan"}], disks=[{"partition": "data"}])
+    printed("disk", "create", disk := tmp_path / "disk.img", "data=8M", "--ext4")
+    tables = {"driver": drivers, "network": [{"name": "lan", "uplink": "wire"}]}
+    with (
+        outside() as world,
+        running(tmp_path, [guest], "--disk", disk, through=world.enter, **tables) as system,
+    ):
+        system.session.expect(PROMPT)
+        system.run("linux", "mount /dev/vda /mnt && until ping -c 1 10.0.2.2; do sleep 1; done")
+        assert {"wire", "store"} <= {
+            row["owner"] for row in json.loads(system.ask("devices", "--json"))
+        }
+    drawn = printed("graph", tmp_path)
+    assert re.search(r"wire \(yours\) +nic0", drawn)
+    assert re.search(r"store \(yours\) +disk0", drawn)
+
+
 def test_a_guest_trusts_a_component_that_can_starve_it(example, tmp_path):
     notes = {"name": "notes", "program": example / "build/notes", "priority": 20}
     drawn = printed("graph", system_file(tmp_path, GUEST, component=[notes]))
@@ -139,5 +175,6 @@ def test_the_check_refuses_what_root_would(without_entry, example, tmp_path):
     edu = {"name": "edu", "program": example / "build/edu", "pci": "1234:11e8"}
     assert "memory is for a driver VM" in refusal(driver=[{**edu, "memory": "8M"}])
     assert "Cairn has a driver of this name" in refusal(driver=[{**edu, "name": "nvme"}])
+    assert "no guest has one" in refusal(driver=[{**edu, "serves": "block"}])
     twin = {"name": "small", "program": example / "build/notes"}
     assert "already has this name" in refusal(component=[twin])

@@ -138,6 +138,16 @@ def check_uplinks(system: System, _: Build, problems: Problems) -> None:
         )
 
 
+def check_own_drivers(system: System, _: Build, problems: Problems) -> None:
+    """Root would start such a driver without the channel that it expects."""
+    for driver in system.drivers:
+        if driver.program and driver.serves == "block" and not system.disks():
+            cause = "it serves disks, but no guest has one; give a guest one, or remove serves"
+            problems.add(
+                (*system.origin(driver), "serves"), f"driver {quoted(driver.name)}: {cause}"
+            )
+
+
 def check_driver_images(system: System, build: Build, problems: Problems) -> None:
     for driver in system.driver_vms():
         try:
@@ -172,7 +182,14 @@ def check_kernels(system: System, build: Build, problems: Problems) -> None:
 
 def check_system(system: System, build: Build) -> None:
     problems = Problems(system.document)
-    checks = (check_driver_images, check_load, check_module_list, check_uplinks, check_kernels)
+    checks = (
+        check_own_drivers,
+        check_driver_images,
+        check_load,
+        check_module_list,
+        check_uplinks,
+        check_kernels,
+    )
     for check in checks:
         check(system, build, problems)
         problems.raise_any()
