@@ -68,7 +68,8 @@ struct [[gnu::packed]] GenericAddress {
     u64 address;  ///< 0 if there is no such register.
 
     bool is_usable() const {
-        return address && space <= Space::pci && (space != Space::port || address <= 0xffff);
+        return address && space <= Space::pci &&
+               address < (space == Space::port ? bit(16) : physical_limit);
     }
 
     /// In configuration space, which is always that of bus 0.

@@ -35,7 +35,7 @@ bool for_each_structure(Bytes table, auto visit) {
 
 bool add_unit(Topology& topology, const Topology::Unit& unit) {
     return unit.registers.value && !unit.registers.page_offset() &&
-           unit.registers.value < physical_limit && topology.units.add(unit);
+           fits(unit.registers.value, unit.size, physical_limit) && topology.units.add(unit);
 }
 
 /// Firmware lists empty and inverted regions for devices that it has turned off.

@@ -18,6 +18,8 @@ fuzzed_test = $(call host_test,$1,$2 $3 $(call fuzz_sources,$4),\
         $(foreach library,$5,$($(library)_objects.fuzz))) \
     $(eval test-long-fuzz: test-long-fuzz-$1)
 
+# Clang's own symbolizer is in a package that nothing else needs.
+test-long-fuzz-%: export ASAN_SYMBOLIZER_PATH ?= $(shell command -v addr2line)
 test-long-fuzz-%: $(BUILD)/test/fuzz/%
 	$(quiet)set -e; targets=$$($<); for target in $$targets; do \
 	    printf '  %-6s %s\n' FUZZ "$$target for $(FUZZ_SECONDS) s"; \

@@ -84,4 +84,27 @@ inline Blob region(u8 type, u8 flags, u16 first, u16 last, u64 base, u64 size) {
 }
 
 }  // namespace ivrs
+
+inline Blob example_dmar() {
+    using namespace dmar;
+    return table(remaps,
+                 unit(0x1000, 0, 0, scope(endpoint, 0, {0x10}), scope(bridge, 0, {0xe0, 0x08}),
+                      scope(bridge, 0, {0xe8}), scope(endpoint, 0, {0xe8, 0})),
+                 unit(0x2000, takes_the_rest, 0, scope(io_apic, 0xf0, {0xf8}, 7)),
+                 unit(0x3000, takes_the_rest, 1), Blob(u32{9}, u64{0}).with_length(),
+                 region(0x7000, 0x2000, scope(endpoint, 0, {0xe0, 0x03})),
+                 region(0, 0, scope(endpoint, 0, {0x10})));
+}
+
+inline Blob example_ivrs() {
+    using namespace ivrs;
+    Blob named(entry(0xf0, 0xa5), u64{0}, u64{0}, u8{2}, u8{3}, u8{'u'}, u8{'i'}, u8{'d'});
+    return table(0, unit(0x10, 0x4000, 0, entry(all, 0)), unit(0x11, 0x4000, 0, entry(all, 0)),
+                 unit(0x40, 0x4000, 0, entry(0, 0), entry(start, 0x100), entry(end, 0x5ff),
+                      aliases(0x300, 0x3ff, 0xa4), named, io_apic(7, 0xa0)),
+                 unit(0x40, 0x8000, 1, entry(one, 0x10)),
+                 region(0x22, 3, 0x100, 0x1ff, 0x7000, 0x1800),
+                 region(0x20, 8, 0, 0, 0x9000, 0x1000), region(0x21, 1, 0x100, 0, 0xa000, 0x1000));
+}
+
 }  // namespace cairn::kernel::test

@@ -34,28 +34,6 @@ struct Reader : Board {
     std::unique_ptr<Topology> topology;
 };
 
-Blob example_dmar() {
-    using namespace dmar;
-    return table(remaps,
-                 unit(0x1000, 0, 0, scope(endpoint, 0, {0x10}), scope(bridge, 0, {0xe0, 0x08}),
-                      scope(bridge, 0, {0xe8}), scope(endpoint, 0, {0xe8, 0})),
-                 unit(0x2000, takes_the_rest, 0, scope(io_apic, 0xf0, {0xf8}, 7)),
-                 unit(0x3000, takes_the_rest, 1), Blob(u32{9}, u64{0}).with_length(),
-                 region(0x7000, 0x2000, scope(endpoint, 0, {0xe0, 0x03})),
-                 region(0, 0, scope(endpoint, 0, {0x10})));
-}
-
-Blob example_ivrs() {
-    using namespace ivrs;
-    Blob named(entry(0xf0, 0xa5), u64{0}, u64{0}, u8{2}, u8{3}, u8{'u'}, u8{'i'}, u8{'d'});
-    return table(0, unit(0x10, 0x4000, 0, entry(all, 0)), unit(0x11, 0x4000, 0, entry(all, 0)),
-                 unit(0x40, 0x4000, 0, entry(0, 0), entry(start, 0x100), entry(end, 0x5ff),
-                      aliases(0x300, 0x3ff, 0xa4), named, io_apic(7, 0xa0)),
-                 unit(0x40, 0x8000, 1, entry(one, 0x10)),
-                 region(0x22, 3, 0x100, 0x1ff, 0x7000, 0x1800),
-                 region(0x20, 8, 0, 0, 0x9000, 0x1000), region(0x21, 1, 0x100, 0, 0xa000, 0x1000));
-}
-
 TEST_CASE_FIXTURE(Reader,
                   "a DMAR's scopes lead through bridges, and go before a unit for the rest") {
     REQUIRE(read(example_dmar(), true));
@@ -102,27 +80,10 @@ TEST_CASE_FIXTURE(Reader, "a malformed table is refused") {
                             table(0, dmar::unit(0x1000, 0, 0, u64{1})),
                             table(0, dmar::unit(0x1000, 0, 0, dmar::scope(1, 0, {})))})
         CHECK(!read(bad, true));
+    CHECK(!read(table(0, ivrs::unit(0x10, physical_limit - page_size, 0)), false));
     for (const Blob& entries : {ivrs::entry(ivrs::end, 5), ivrs::entry(0x42, 5), Blob(u16{2}),
                                 ivrs::entry(0x80, 5), ivrs::entry(0xf0, 5)})
         CHECK(!read(table(0, ivrs::unit(0x10, 0x4000, 0, entries)), false));
-}
-
-TEST_CASE_FIXTURE(Reader, "no damage to a table leads outside it, or to a unit that is not there") {
-    Random random(1);
-    unsigned accepted = 0;
-    constexpr unsigned rounds = 4000;
-    for (unsigned round = 0; round < rounds; ++round) {
-        bool is_dmar = round % 2;
-        Blob damaged = is_dmar ? example_dmar() : example_ivrs();
-        for (u64 count = random.below(4); count; --count)
-            random.pick(damaged) = u8(random.below(random.one_in(2) ? 256 : 8));
-        if (random.one_in(4))
-            damaged.resize(random.below(damaged.size()));
-        accepted += read(damaged, is_dmar);
-        for (const Topology::Scope& scope : topology->scopes)
-            REQUIRE(scope.unit < topology->units.count);
-    }
-    CHECK((accepted > rounds / 10 && accepted < rounds * 9 / 10));
 }
 
 }  // namespace
