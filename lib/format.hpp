@@ -189,4 +189,12 @@ Text<limit + 8> printable(std::string_view text) {
     return result;
 }
 
+/// The same for a name in a field of fixed size, which may be padded with spaces and zeroes.
+template <size_t limit>
+Text<limit + 8> label(std::string_view field) {
+    field = field.substr(0, field.find('\0'));
+    field = field.substr(0, field.find_last_not_of(' ') + 1);
+    return printable<limit>(field.substr(std::min(field.find_first_not_of(' '), field.size())));
+}
+
 }  // namespace cairn

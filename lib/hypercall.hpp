@@ -119,6 +119,11 @@ struct Domain : Capability {
         return DeviceSource{Device(outcome.first), outcome.second};
     }
 
+    /// Returns only if it is refused.
+    Result<void> reset_machine() const {
+        return hypercall(Hypercall::reset_machine, selector).result();
+    }
+
     struct Fault {
         DeviceFault what;
         u64 address;

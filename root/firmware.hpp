@@ -2,8 +2,7 @@
 #pragma once
 
 #include <cairn/abi.hpp>
-#include <cairn/address.hpp>
-#include <cairn/bytes.hpp>
+#include <cairn/acpi.hpp>
 
 namespace cairn::root {
 
@@ -12,18 +11,32 @@ struct InterruptRoute {
     InterruptFlags flags;
 };
 
-/// Applies the MADT's source overrides (section 5.2.12.5).
-InterruptRoute route_isa_interrupt(Bytes madt, u8 irq);
+/// Applies the MADT's source overrides (section 5.2.12.5). `usual` holds where they say nothing.
+InterruptRoute route_isa_interrupt(Bytes madt, u16 irq, InterruptFlags usual = {});
 
-/// From the FADT (section 5.2.9). A port is 0 if the register is absent or not in I/O space.
+/// From the FADT (section 5.2.9). Pairs are blocks a and b, of which each has some of the bits.
 struct PowerRegisters {
+    using Place = acpi::GenericAddress;
+
+    /// Its first half has the status bits, and its second the enable bits.
+    struct EventBlock {
+        Place place;
+        u8 length;
+    };
+
     Physical dsdt;
-    u16 control[2];     ///< PM1a_CNT and PM1b_CNT.
-    u16 sleep_control;  ///< Takes their place on hardware-reduced machines.
+    Place control[2];
+    EventBlock fixed_events[2], general_events[2];
+    Place sleep_control, sleep_status;  ///< All that a hardware-reduced machine has.
     u16 smi_command;
     u8 acpi_enable;  ///< The command that takes the hardware from the firmware.
-    u16 reset;
-    u8 reset_value;
+    u16 interrupt;   ///< The SCI.
+
+    /// Whether root should serve the power button. Any but a fixed one needs AML, and a portable
+    /// machine may leave its fans to AML once it is in ACPI mode.
+    bool has_button;
+
+    Place soft_off() const { return sleep_control.is_usable() ? sleep_control : control[0]; }
 };
 
 PowerRegisters read_power_registers(Bytes fadt);
@@ -33,7 +46,8 @@ struct SleepTypes {
     u8 value[2];
 };
 
-/// Finds `Name(_S5, Package() {a, b, ...})` in AML (section 7.4.2). It must hold constants.
+/// Finds `Name(_S5, Package() {a, b, ...})` in AML (section 7.4.2), or a method that only returns
+/// such a package. It must hold constants.
 std::optional<SleepTypes> find_soft_off(Bytes aml);
 
 /// The clock registers of an MC146818.

@@ -3,6 +3,7 @@
 
 #include "root/environment.hpp"
 #include "root/firmware.hpp"
+#include "root/placement.hpp"
 #include <cairn/x86.hpp>
 
 namespace cairn::root {
@@ -32,18 +33,12 @@ WallClock read_wall_clock();
 /// Returns false if the CPU has no generator that works.
 bool fill_random(std::span<u8, 32> bytes);
 
-/// Whether an earlier CPU is a thread of the same core.
-bool is_second_thread(u16 cpu);
+/// With the machine's CPUs, all of them idle.
+Placer make_placer(bool shares_cores);
 
 /// Why no guest can run here and what to do about it, or nothing.
 std::string_view virtualization_problem();
 
 InterruptRoute route_isa_interrupt(u8 irq);
-
-/// Enters ACPI's state S5. If the machine stays on, returns why.
-std::string_view power_off();
-
-/// Returns only if the machine has ignored each way to reset it.
-[[gnu::cold, gnu::noinline]] void reset_machine();
 
 }  // namespace cairn::root

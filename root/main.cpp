@@ -3,6 +3,7 @@
 // entries.
 #include "lib/runtime.hpp"
 #include "root/direct_output.hpp"
+#include "root/hardware_report.hpp"
 #include "root/supervisor.hpp"
 
 extern "C" const cairn::u8 code_begin[], code_end[], stack_begin[], stack_end[];
@@ -20,12 +21,6 @@ std::optional<Supervisor> supervisor;
         (void)timer.down();
 }
 
-[[noreturn]] void exit_with(ExitStatus status) {
-    log("exit status {}", status);
-    log("cannot power off: {}; it is now safe to turn the machine off", power_off());
-    sleep_for_ever();
-}
-
 /// What is on the screen goes when the power does.
 void leave_time_to_read() {
     constexpr u64 minutes = 2;
@@ -36,6 +31,7 @@ void leave_time_to_read() {
     (void)timer.down(read_tsc() + milliseconds(minutes * 60'000));
 }
 
+/// Ends by withdrawing the portals, so that the fault comes again and makes the kernel panic.
 [[noreturn]] void report_own_crash(u64, u64 vector, u64) {
     Report report = Report::of_call(0, Report::Kind::exception, vector);
     Stack stack{reinterpret_cast<u64>(+stack_begin), {+stack_begin, +stack_end}};
@@ -45,7 +41,9 @@ void leave_time_to_read() {
         terminal->seize();
     }
     log_crash("root", report.cause(), trace_back("root", report.rip, report.rsp, stack, code));
-    exit_with(ExitStatus::crashed);
+    log("exit status {}", ExitStatus::crashed);
+    must(release({Space::capability, 0, exception_count}), "give up root's exception portals");
+    reply();
 }
 
 Result<void> catch_own_exceptions() {
@@ -71,6 +69,31 @@ Result<std::array<SchedulingContext, 2>> take_own_shares() {
     return contexts;
 }
 
+void report_hardware(const Power& power) {
+    static u32 signatures[256];
+    size_t count = 0;
+    acpi::for_each_table(multiboot_information(), map_firmware, [&](Physical table) {
+        if (auto signature = read_at<u32>(map_firmware(table, sizeof(u32)), 0);
+            signature && count < std::size(signatures))
+            signatures[count++] = *signature;
+    });
+    u16 core_count = make_placer(false).core_count();
+    Devices devices(memory);
+    log_hardware_report({.boot = boot_info(),
+                         .multiboot = multiboot_information(),
+                         .processor = Processor(),
+                         .virtualization_problem = virtualization_problem(),
+                         .core_count = core_count,
+                         .free_memory = memory.free_bytes(),
+                         .tables = {signatures, count},
+                         .fadt = find_table("FACP"),
+                         .has_sleep_types = power.find_sleep_types().has_value(),
+                         .has_date = read_wall_clock().unix_seconds != 0,
+                         .has_keyboard = port_read<u8>(ps2::command_port) != 0xff,
+                         .devices = devices.inventory(),
+                         .modules = list->modules()});
+}
+
 }  // namespace
 }  // namespace cairn::root
 
@@ -87,13 +110,16 @@ void cairn::component_main(Message*) {
     terminal.emplace(memory, *list);
     log_sink = [](std::string_view line) { terminal->write_line(line); };
 
-    ExitStatus status = supervisor.emplace(memory, *terminal, own_time).run(*list);
-    if (supervisor->wants_reboot()) {
-        log("rebooting the machine");
-        reset_machine();
-        log("the machine ignored each request to reset");
+    Power power;
+    if (list->modules()[0].reports) {
+        report_hardware(power);
+        direct::turn_pages();
     }
+    ExitStatus status = supervisor.emplace(memory, *terminal, own_time).run(*list, power);
+    if (supervisor->wants_reboot())
+        reset_machine();
     if (status != ExitStatus::success && !supervisor->was_told_to_end())
         leave_time_to_read();
-    exit_with(status);
+    log("exit status {}", status);
+    power.turn_off();
 }

@@ -1,8 +1,10 @@
 #include "root/supervisor.hpp"
 
+#include "root/hardware_report.hpp"
+
 namespace cairn::root {
 
-ExitStatus Supervisor::run(const ModuleList& list) {
+ExitStatus Supervisor::run(const ModuleList& list, const Power& power) {
     bool refused = false;
     list.for_each_problem([&](size_t module, const Problem& problem) {
         log("module {}: {}", module, problem.message);
@@ -22,9 +24,14 @@ ExitStatus Supervisor::run(const ModuleList& list) {
     WallClock clock = read_wall_clock();
     if (!clock.unix_seconds)
         log("the RTC holds no date, so guests get a wrong one; set it in the firmware");
+    power.listen();
 
     for (u64 due = 0; has_work();) {
-        (void)events.down(due == never ? never : milliseconds(due), DownFlags::drain);
+        auto signals = events.down(due == never ? never : milliseconds(due), DownFlags::drain);
+        if (signals && power.take_press(*signals)) {
+            log("the power button was pressed");
+            shut_down(Verb::poweroff);
+        }
         serve_requests();
         due = terminal_.supervise();
         if (!terminal_.life().is_alive() && due == never && !shutdown_)  // Root has given up.
@@ -107,7 +114,9 @@ void Supervisor::add_guests(const ModuleList& list) {
         }
     }
 
-    Placer placer(u16(boot_info().cpu_count), [](u16 cpu) { return !is_second_thread(cpu); });
+    bool shares_cores = list.modules()[0].allows_shared_cores;
+    Placer placer = make_placer(shares_cores);
+    log_speculation(boot_info(), placer.core_count(), shares_cores);
     for (bool names_cpus : {true, false}) {
         for (auto& guest : guests_) {
             if ((guest->module().host_cpu_count != 0) == names_cpus)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "root/guest.hpp"
+#include "root/power.hpp"
 #include "root/screen_driver.hpp"
 
 namespace cairn::root {
@@ -15,7 +16,7 @@ public:
           storage_(memory, terminal), networks_(memory, terminal) {}
 
     /// Returns when nothing is left to run, with the serial line back in root's hands.
-    ExitStatus run(const ModuleList& list);
+    ExitStatus run(const ModuleList& list, const Power& power);
 
     bool was_told_to_end() const { return shutdown_.has_value(); }
     bool wants_reboot() const { return shutdown_ == Verb::reboot; }

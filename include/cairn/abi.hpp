@@ -35,6 +35,7 @@ enum class Hypercall : u64 {
     bind_message,      ///< PD with `machine`, semaphore, device, CPU -> MSI address, MSI data
     read_fault,        ///< PD with `machine` -> DeviceFault, address
     query_device,      ///< PD with `machine`, device -> the two of DeviceSource
+    reset_machine,     ///< PD with `machine`
 };
 
 using Selector = u64;

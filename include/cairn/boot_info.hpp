@@ -36,6 +36,16 @@ struct VcpuFeatures {
     static constexpr u32 invpcid = 1 << 2;
 };
 
+/// What the kernel does about speculative execution, and the flaws that it leaves open.
+struct Speculation {
+    enum class Measure : u8 { not_offered, not_needed, on };
+
+    u32 microcode;  ///< The boot CPU's revision.
+    Measure ibpb, ibrs, verw, l1d_flush;
+    bool fixes_zenbleed, may_have_meltdown, may_have_multihit;
+    u8 reserved[5];
+};
+
 enum class Iommu : u32 { absent, vt_d, amd_vi };
 
 struct PhysicalRange {
@@ -84,6 +94,7 @@ struct ConsoleInfo {
 struct BootInfo {
     u64 tsc_hz;
     VcpuFeatures vcpu;
+    Speculation speculation;
     u64 multiboot_address;  ///< A read-only copy of the boot loader's information, in root's space.
     u32 cpu_count;
     u32 reserved_count;
@@ -94,6 +105,6 @@ struct BootInfo {
     PhysicalRange dma_regions[64];  ///< What the firmware has reserved for devices (RMRR, IVMD).
     ConsoleInfo console;
 };
-static_assert(sizeof(BootInfo) == 8416);
+static_assert(sizeof(BootInfo) == 8432);
 
 }  // namespace cairn

@@ -12,6 +12,7 @@
 #include "kernel/x86/apic.hpp"
 #include "kernel/x86/features.hpp"
 #include "kernel/x86/interrupts.hpp"
+#include "kernel/x86/reset.hpp"
 #include "kernel/x86/speculation.hpp"
 
 #include <algorithm>
@@ -137,6 +138,7 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
     Cpu& cpu = Cpu::create();
     cpu.start();
     boot_info.tsc_hz = calibrate_clocks(fadt, table("HPET"));
+    reset::prepare(fadt, boot_info.tsc_hz, Options::of(information).reboots_on_panic);
     boot_info.vcpu = virtualization::vcpu_features();
     start_other_cpus(information, madt, image, boot_info.tsc_hz);
     descriptors::use_task_stacks();
@@ -146,7 +148,7 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
 
     log("Cairn at ", Hex{image.value}, ": ", Cpu::count(), Cpu::count() == 1 ? " CPU" : " CPUs",
         ", TSC ", boot_info.tsc_hz / 1000, " kHz, pool ", pool.size / MiB, " MiB");
-    speculation::report();
+    boot_info.speculation = speculation::describe();
     start_iommus(iommus, boot_info);
     boot_info.console = console_info();
     create_root(information, boot_info);

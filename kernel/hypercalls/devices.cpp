@@ -1,5 +1,6 @@
 #include "kernel/hypercalls/hypercalls.hpp"
 #include "kernel/iommu/iommus.hpp"
+#include "kernel/x86/reset.hpp"
 
 namespace cairn::kernel::hypercalls {
 namespace {
@@ -70,6 +71,11 @@ Result<Values> query_device(Thread& caller, Arguments arguments) {
     if (!source.unit)
         return Error::unsupported;
     return Values{source.requester, iommu::iommus->regions_of(device)};
+}
+
+Result<Values> reset_machine(Thread& caller, Arguments arguments) {
+    TRY(check_authority(caller, arguments[0]));
+    reset::now();
 }
 
 }  // namespace cairn::kernel::hypercalls

@@ -36,6 +36,7 @@ Result<Values> perform_at_once(Thread& caller, Hypercall number, hypercalls::Arg
     case Hypercall::bind_message: return bind_message(caller, arguments);
     case Hypercall::read_fault: return read_fault(caller, arguments);
     case Hypercall::query_device: return query_device(caller, arguments);
+    case Hypercall::reset_machine: return reset_machine(caller, arguments);
     default: return Error::bad_hypercall;
     }
 }

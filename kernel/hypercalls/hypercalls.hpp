@@ -23,6 +23,7 @@ Result<Values> bind_message(Thread& caller, Arguments arguments);
 Result<Values> assign_device(Thread& caller, Arguments arguments);
 Result<Values> read_fault(Thread& caller, Arguments arguments);
 Result<Values> query_device(Thread& caller, Arguments arguments);
+Result<Values> reset_machine(Thread& caller, Arguments arguments);
 
 Result<Values> delegate(Thread& caller, Arguments arguments);
 Result<Values> split(Thread& caller, Arguments arguments);

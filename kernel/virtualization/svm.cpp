@@ -110,7 +110,7 @@ void SvmVcpu::apply_events() {
     if (valid && type == Event::nmi)
         nmi_state_ = NmiState::blocked;
     if (valid && type == Event::exception)
-        vmcb_->next_rip = vmcb_->rip;  // A CPU that has this field makes #BP and #OF return there.
+        vmcb_->next_rip = event_rip_ = vmcb_->rip;  // With next-RIP, #BP and #OF return there.
 
     armed_event_ = window && !is_interrupt && !(vmcb_->interrupt_shadow & 1) ? window_event() : 0;
     u64 vector = u8(is_interrupt ? pending_event_ : armed_event_);
@@ -138,8 +138,14 @@ void SvmVcpu::settle_events() {
     if (armed_event_ && (!waits || vmcb_->interrupted_event == (armed_event_ | Event::exception)))
         take_window_event();
     bool was_interrupt = (pending_event_ & (Event::valid | Event::type_mask)) == Event::valid;
+    // Hardware reports INT3 and INTO as exceptions, just like a #BP or #OF that was injected.
+    u32 event = vmcb_->interrupted_event;
+    bool is_trap = (event & Event::type_mask) == Event::exception &&
+                   (u8(event) == exception::breakpoint || u8(event) == exception::overflow);
+    if (is_trap && (event != pending_event_ || vmcb_->rip != event_rip_))
+        event = 0;
     if (!was_interrupt || !waits)
-        keep_interrupted_event(vmcb_->interrupted_event, vmcb_->interrupted_error_code);
+        keep_interrupted_event(event, vmcb_->interrupted_error_code);
     vmcb_->interrupted_event = 0;
 }
 

@@ -41,6 +41,7 @@ private:
     u64 length_ = 0;
     u64 shadow_rip_ = ~u64{0};  ///< Where the guest last was stopped in an interrupt shadow.
     u64 iret_rip_ = 0;
+    u64 event_rip_ = 0;    ///< Where the last exception was injected.
     u32 armed_event_ = 0;  ///< The window's event, while the VMCB holds it.
     NmiState nmi_state_ = NmiState::open;
 };

@@ -69,11 +69,7 @@ void Vcpu::reflect(u8 vector) {
 }
 
 void Vcpu::keep_interrupted_event(u32 event, u32 error_code) {
-    u32 type = event & Event::type_mask;
-    u8 vector = u8(event);
-    bool from_instruction = type > Event::exception ||
-                            (type == Event::exception &&
-                             (vector == exception::breakpoint || vector == exception::overflow));
+    bool from_instruction = (event & Event::type_mask) > Event::exception;
     pending_event_ = (event & Event::valid) && !from_instruction ? event & event_bits : 0;
     error_code_ = error_code;
     events_changed_ = true;

@@ -48,8 +48,10 @@ void VmxVcpu::start(Cpu& cpu) {
     Physical address = kernel_space::pool().physical(region);
     bool failed;
     asm volatile("vmxon %1" : "=@ccbe"(failed) : "m"(address) : "memory");
-    if (failed)
+    if (failed) {
+        write_cr<4>(read_cr<4>() & ~cr4::vmxe);  // The panic goes by this bit.
         panic("the CPU refused to turn VT-x on");
+    }
     cpu.tlb_tags.set_highest(0xffff);
     flush_guest_tlbs();
 }

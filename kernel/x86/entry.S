@@ -68,8 +68,8 @@ debug_entry:
 
 /* An NMI can arrive anywhere, so this touches nothing. It is how a panic stops other CPUs. */
 nmi_entry:
-    cmpb $0, panicking(%rip)
-    jne halt_forever
+    cmpb $0, stopping(%rip)
+    jne stop_this_cpu
     iretq
 
 function halt_forever

@@ -1,16 +1,13 @@
 #include "kernel/base/panic.hpp"
 
 #include "kernel/base/log.hpp"
-#include "kernel/x86/apic.hpp"
 #include "kernel/x86/cpu.hpp"
+#include "kernel/x86/reset.hpp"
 
 #include <algorithm>
-#include <atomic>
 
 extern "C" {
-[[gnu::used]] constinit std::atomic<bool> panicking = false;
 extern const char text_end[];
-[[noreturn]] void halt_forever();
 
 [[gnu::used]] void panic_from_assembly(const char* reason) {
     cairn::kernel::panic(reason);
@@ -45,13 +42,13 @@ void print_backtrace(u64 rip, u64 rsp) {
 }
 
 void panic_at(const char* reason, u64 rip, u64 rsp) {
-    if (!panicking.exchange(true)) {
-        apic::send(0, apic::nmi_to_others);
+    if (reset::begin_panic()) {
         print("\r\n");
         print_backtrace(rip, rsp);
         log("panic: ", reason);
+        reset::end_panic();
     }
-    halt_forever();
+    reset::stop_this_cpu();
 }
 
 }  // namespace cairn::kernel

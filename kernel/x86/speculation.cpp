@@ -1,6 +1,5 @@
 #include "kernel/x86/speculation.hpp"
 
-#include "kernel/base/log.hpp"
 #include "kernel/x86/constants.h"
 #include "kernel/x86/features.hpp"
 #include "kernel/x86/instructions.hpp"
@@ -12,6 +11,16 @@ namespace {
 
 bool flushes_l1d() {
     return features.l1d_flush && !features.immune_to_meltdown;
+}
+
+/// Intel's CPUs fill the register in at a CPUID (SDM 3, 11.11.7.1).
+u32 read_microcode_revision() {
+    constexpr u32 signature = 0x8b, intel = 0x756e'6547, amd = 0x6874'7541;  // "Genu", "Auth"
+    if (cpuid(0).ebx != intel)
+        return cpuid(0).ebx == amd ? u32(read_msr(signature)) : 0;
+    write_msr(signature, 0);
+    cpuid(1);
+    return u32(read_msr(signature) >> 32);
 }
 
 }  // namespace
@@ -47,16 +56,23 @@ void flush() {
     }
 }
 
-void report() {
-    auto state = [](bool on) { return on ? "on" : "not offered"; };
-    log("speculation: IBPB ", state(features.ibpb), ", IBRS ",
-        state(features.enhanced_ibrs || features.automatic_ibrs), ", VERW ",
-        state(features.verw_clears), ", L1D flush ",
-        features.immune_to_meltdown ? "not needed" : state(features.l1d_flush));
-    if (!features.immune_to_meltdown)
-        log("this CPU may have Meltdown, which lets components read the kernel's memory");
-    if (!features.immune_to_multihit)
-        log("this CPU may have the iTLB multihit erratum, which lets a guest hang the machine");
+Speculation describe() {
+    using enum Speculation::Measure;
+    constexpr u64 no_mds = bit(5);
+    auto state = [](bool is_on, bool is_immune = false) {
+        return is_on ? on : is_immune ? not_needed : not_offered;
+    };
+    bool has_capabilities = cpuid_or_zero(7).edx & bit(29);
+    bool immune_to_mds =
+        features.svm || (has_capabilities && (read_msr(msr::arch_capabilities) & no_mds));
+    return {.microcode = read_microcode_revision(),
+            .ibpb = state(features.ibpb),
+            .ibrs = state(features.enhanced_ibrs || features.automatic_ibrs),
+            .verw = state(features.verw_clears, immune_to_mds),
+            .l1d_flush = state(flushes_l1d(), features.immune_to_meltdown),
+            .fixes_zenbleed = features.has_zenbleed,
+            .may_have_meltdown = !features.immune_to_meltdown,
+            .may_have_multihit = !features.immune_to_multihit};
 }
 
 }  // namespace cairn::kernel::speculation

@@ -245,7 +245,7 @@ def test_random_hypercalls_get_deep_and_leak_nothing(siege, aftermath):
     assert not outcomes - documented_outcomes()
     succeeded = {name for name, status in outcomes if status == "success"}
     for_devices = {"bind_interrupt", "assign_device", "bind_message", "read_fault", "query_device"}
-    only_for_root = {"create_sc", *for_devices}
+    only_for_root = {"create_sc", "reset_machine", *for_devices}
     # A reply that succeeds does not return, and events are too rare for a short run.
     assert set(hypercall_names()) - succeeded - {"reply", "read_state"} == only_for_root
 

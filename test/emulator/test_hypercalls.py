@@ -82,15 +82,15 @@ def test_every_test_runs_on_some_machine() -> None:
 
 @pytest.mark.parametrize("cpu", CPUS)
 def test_each_vendor_gives_exactly_the_documented_outcomes(cpu: str) -> None:
-    """But for those that depend on the machine. test_iommu.py has the faults."""
+    """But for those that depend on the machine. test_iommu.py and test_machine.py have two."""
     elsewhere = {
         (name, status)
         for machine in MACHINES
         for name, status in run_on(machine).outcomes()
         if name in ("assign_device", "query_device") or status == "unsupported"
     }
-    faults = {("read_fault", "success")}
-    assert run_on(cpu).outcomes() | elsewhere | faults == documented_outcomes()
+    others = {("read_fault", "success"), ("reset_machine", "success")}
+    assert run_on(cpu).outcomes() | elsewhere | others == documented_outcomes()
 
 
 def test_the_reference_covers_the_headers() -> None:

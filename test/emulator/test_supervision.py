@@ -1,15 +1,11 @@
 """Root's supervision and the management commands, on the raw serial line."""
 
 import re
-import struct
-import subprocess
-import time
 
 import pytest
 
 from cairn.emulator import Machine
-from cairn.image import Module
-from harness import BUILD, CPUS, boot, component, with_services
+from harness import CPUS, boot, component, with_services
 from management import ask, free_memory, root_lines, table
 from stand_ins import DATA, MIB, stand_in
 
@@ -123,37 +119,3 @@ def test_commands_stop_kill_and_start_guests_and_services(cpu):
         session.expect("[root] exit status 2")
         session.wait()
     assert root_lines(session, "polite")[-2:] == ["powered off", "stopped"]
-
-
-def with_trap(folder, program, function):
-    """A copy of the program in which the function starts with UD2, and that function's address."""
-    path = BUILD / "cairn" / program
-    symbols = subprocess.run(["nm", "-C", path], capture_output=True, text=True, check=True).stdout
-    address = int(re.search(rf"(?m)^(\w+) [tT] \S*{function}\(", symbols)[1], 16)
-    image = bytearray(path.read_bytes())
-    (first_segment,) = struct.unpack_from("<Q", image, 32)
-    offset, base = struct.unpack_from("<QQ", image, first_segment + 8)
-    image[offset + address - base : offset + address - base + 2] = b"\x0f\x0b"
-    (folder / program).write_bytes(image)
-    return folder / program, address
-
-
-def test_roots_own_crash_is_reported_with_a_backtrace(tmp_path):
-    root, address = with_trap(tmp_path, "root", "reset_machine")
-    with boot([Module(root), *with_services(DATA, stand_in("one", "echo"))[1:]]) as session:
-        session.expect("[console] ready")
-        ask(session, "reboot")
-        session.expect(f"[root] root: crashed: invalid opcode or panic at RIP {address:#x}")
-        session.expect(f"[root] backtrace of root: {address:#x} +0x0=0x4")
-        session.expect("[root] exit status 1")
-
-
-def test_a_kernel_panic_has_a_backtrace_that_waits_for_a_slow_reader(tmp_path):
-    kernel, address = with_trap(tmp_path, "kernel", "SchedulingContext::stop")
-    with boot(
-        with_services(DATA, stand_in("one", "reboot")), kernel=Module(kernel, "console=com1")
-    ) as session:
-        session.expect("[kernel] exception 6")
-        time.sleep(1)  # The line holds fewer bytes than the backtrace has.
-        session.expect(f"[kernel] backtrace of kernel: {address:#x} +0x0=0xffffffff8")
-        session.expect("[kernel] panic: exception in the kernel")

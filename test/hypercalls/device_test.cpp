@@ -13,6 +13,7 @@ TEST("the calls for devices need the right to the machine") {
     expect(Error::bad_capability, Hypercall::bind_message, {self, semaphore, host_bridge, 0});
     expect(Error::bad_capability, Hypercall::read_fault, {self});
     expect(Error::bad_capability, Hypercall::query_device, {self, host_bridge});
+    expect(Error::bad_capability, Hypercall::reset_machine, {self});
     expect(Error::not_found, Hypercall::read_fault, {machine});
 }
 

@@ -269,11 +269,11 @@ TEST_WITH(Needs::vcpus, "NMIs are blocked from one's arrival until IRET") {
 
 TEST_WITH(Needs::vcpus, "an event whose delivery exits stays pending") {
     Guest guest;
-    guest.set_gate(some_interrupt, GUEST_CODE("inc %rbx; iretq"));
-    guest.set_gate(exception::invalid_opcode, GUEST_CODE("inc %rbx; iretq"));
     Range frame{Space::physical, fresh_frame()};
     for (u32 event :
-         {Event::interrupt | some_interrupt, Event::exception | exception::invalid_opcode}) {
+         {Event::interrupt | some_interrupt, Event::exception | exception::invalid_opcode,
+          Event::exception | exception::breakpoint, Event::exception | exception::overflow}) {
+        guest.set_gate(u8(event), GUEST_CODE("inc %rbx; iretq"));
         guest.load(GUEST_CODE("hlt"));
         guest.state.gpr[rsp] = unmapped + page_size;
         guest.state.rflags |= rflags::interrupt;
@@ -285,6 +285,20 @@ TEST_WITH(Needs::vcpus, "an event whose delivery exits stays pending") {
         check_equal(guest.state.gpr[rbx], 1);
         need(revoke(frame));
     }
+}
+
+TEST_WITH(Needs::vcpus, "an INT3 whose delivery exits runs again, and so arrives once") {
+    Guest guest;
+    guest.set_gate(exception::breakpoint, GUEST_CODE("inc %rbx; iretq"));
+    guest.load(GUEST_CODE("int3; hlt"));
+    guest.state.gpr[rsp] = unmapped + page_size;
+    guest.expect(Exit::memory);
+    check_equal(guest.state.event & Event::valid, 0);
+    Range frame{Space::physical, fresh_frame()};
+    need(self.receive(frame, Space::guest, unmapped / page_size, read_write));
+    guest.expect(Exit::halt);
+    check_equal(guest.state.gpr[rbx], 1);
+    need(revoke(frame));
 }
 
 TEST_WITH(Needs::vcpus, "the interrupt window opens after STI and its shadow") {

@@ -45,7 +45,7 @@ struct Test {
 #define TEST_WITH(needs, name) TEST_ON_LINE(__LINE__, name, needs)
 #define TEST(name) TEST_WITH(Needs::nothing, name)
 
-inline constexpr unsigned hypercall_count = unsigned(Hypercall::query_device) + 1;
+inline constexpr unsigned hypercall_count = unsigned(Hypercall::reset_machine) + 1;
 inline constexpr Error ok{};
 
 /// What tests leave for the runner.

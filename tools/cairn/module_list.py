@@ -207,15 +207,12 @@ def compile_system(system: System, build: Build, attached: str | None = None) ->
 
 
 def compile_report(system: System, build: Build) -> list[Module]:
-    """The kernel and modules of the hardware report: the consoles, and all that takes a device.
-
-    The guests' files stay out, so that it also boots where GRUB cannot load them.
-    """
+    """The kernel and modules of the hardware report: the system's, and all native drivers."""
     _, *modules = (entry.module for entry in compile_system(system, build))
-    modules += [*map(build.disk_driver, DISK_DRIVERS), *map(build.nic_driver, NIC_DRIVERS)]
-    unused = ("file", "trusted", "blksvc", "network")
+    drivers = [*map(build.disk_driver, DISK_DRIVERS), *map(build.nic_driver, NIC_DRIVERS)]
     return [
         kernel_module(replace(system, on_panic=None), build),
         build.component("root", f"{root_line(system) or 'root'} report=true"),
-        *(each for each in dict.fromkeys(modules) if not each.command_line.startswith(unused)),
+        *modules,
+        *(driver for driver in drivers if driver not in modules),
     ]

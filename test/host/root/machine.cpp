@@ -124,24 +124,55 @@ TEST_CASE("_S5 is found in each encoding, and not in look-alikes or cut-off tabl
         CHECK(!find_soft_off(wide.cut(length)));
 }
 
-TEST_CASE("the FADT's wide fields win, and only ports count") {
-    Blob fadt = table("FACP", 116).put(40, u32{0x7000}).put(64, u32{0x604});
+TEST_CASE("_S5 may be a method, a package of variable size, or ACPI 1.0's single number") {
+    auto types = [](const Blob& aml) {
+        for (size_t length = 0; length < aml.size(); ++length)
+            CHECK(!find_soft_off(aml.cut(length)));
+        auto found = find_soft_off(aml);
+        return found ? found->value[0] * 10 + found->value[1] : -1;
+    };
+    CHECK(types({0x14, 14, '_', 'S', '5', '_', 0, 0xa4, 0x12, 6, 2, 0x0a, 5, 0xff}) == 57);
+    CHECK(types({0x14, 14, '_', 'S', '5', '_', 0, 0x70, 0x12, 6, 2, 0x0a, 5, 0xff}) == -1);
+    CHECK(types({0x08, '_', 'S', '5', '_', 0x12, 5, 1, 0x0b, 6, 2}) == 62);
+    CHECK(types({0x08, '_', 'S', '5', '_', 0x13, 9, 0x0a, 4, 0x0e, 3, 0, 0, 0, 0, 0, 0, 0, 1}) ==
+          31);
+    CHECK(types({0x08, '_', 'S', '5', '_', 0x12, 7, 2, 'S', 'L', 'P', '5', 0}) == -1);
+}
+
+TEST_CASE("the FADT's wide fields win where they are usable") {
+    using enum acpi::GenericAddress::Space;
+    auto at = [](acpi::GenericAddress place) { return std::pair(place.space, u64{place.address}); };
+    Blob fadt = table("FACP", 116).put(40, u32{0x7000}).put(64, u32{0x604}).put(68, u32{0x704});
     CHECK(read_power_registers(fadt).dsdt.value == 0x7000);
-    CHECK(read_power_registers(fadt).control[0] == 0x604);
+    CHECK(at(read_power_registers(fadt).control[1]) == std::pair(port, u64{0x704}));
 
-    fadt.put(140, u64{5} << 32).put(172, u8{1}).put(176, u64{0x1804});
+    fadt.put(140, u64{5} << 32).put(172, port).put(176, u64{0x1804});
     CHECK(read_power_registers(fadt).dsdt.value == u64{5} << 32);
-    CHECK(read_power_registers(fadt).control[0] == 0x1804);
-    CHECK(read_power_registers(fadt.put(172, u8{0})).control[0] == 0);
+    auto control = [&] { return at(read_power_registers(fadt).soft_off()); };
+    CHECK(control() == std::pair(port, u64{0x1804}));
+    fadt.put(176, 8 * GiB);
+    CHECK(control() == std::pair(port, u64{0x604}));
+    fadt.put(172, memory);
+    CHECK(control() == std::pair(memory, 8 * GiB));
 
-    fadt.put(116, u8{1}).put(120, u64{0xcf9}).put(128, u8{0xe});
-    CHECK(read_power_registers(fadt).reset == 0);
-    CHECK(read_power_registers(fadt.put(112, u32{1} << 10)).reset == 0xcf9);
-    CHECK(read_power_registers(fadt).reset_value == 0xe);
+    fadt.put(116, acpi::ResetRegister{
+                      {.space = acpi::GenericAddress::Space::pci, .address = 0x1f'0003'00ac}, 0xe});
+    CHECK(!acpi::ResetRegister::of(fadt).place.is_usable());
+    auto [place, value] = acpi::ResetRegister::of(fadt.put(112, u32{1} << 10));
+    CHECK((place.pci_function() == 0xfb && place.pci_offset() == 0xac && value == 0xe));
+    CHECK(!acpi::ResetRegister::of(fadt.cut(128)).place.is_usable());
 
-    fadt.put(112, u32{1} << 20).put(244, u8{1}).put(248, u64{0x900});
-    CHECK(read_power_registers(fadt).sleep_control == 0x900);
-    CHECK(read_power_registers({}).control[0] == 0);
+    fadt.put(112, u32{1} << 20).put(244, port).put(248, u64{0x900});
+    CHECK(control() == std::pair(port, u64{0x900}));
+    CHECK(!read_power_registers({}).soft_off().is_usable());
+}
+
+TEST_CASE("the power button is served if it is fixed hardware, but not on a laptop") {
+    Blob fadt = table("FACP", 116).put(46, u16{9}).put(56, u32{0x600});
+    CHECK(read_power_registers(fadt).has_button);
+    CHECK(!read_power_registers(Blob(fadt).put(112, u32{1} << 4)).has_button);
+    CHECK(!read_power_registers(Blob(fadt).put(112, u32{1} << 20)).has_button);
+    CHECK(!read_power_registers(Blob(fadt).put(45, u8{2})).has_button);
 }
 
 TEST_CASE("ISA interrupts follow the MADT's overrides, up to an entry of length zero") {
@@ -153,6 +184,8 @@ TEST_CASE("ISA interrupts follow the MADT's overrides, up to an entry of length 
     CHECK(route_isa_interrupt(madt, 4).flags ==
           (InterruptFlags::level | InterruptFlags::active_low));
     CHECK(route_isa_interrupt(madt, 0).flags == InterruptFlags::none);
+    CHECK(route_isa_interrupt(madt, 0, InterruptFlags::active_low).flags ==
+          InterruptFlags::active_low);
     CHECK(route_isa_interrupt(madt, 3).interrupt == 3);
     CHECK(route_isa_interrupt(madt.cut(63), 4).interrupt == 4);
 }

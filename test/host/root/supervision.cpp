@@ -3,6 +3,9 @@
 #include "root/placement.hpp"
 
 #include <doctest/doctest.h>
+#include <map>
+#include <random>
+#include <set>
 #include <vector>
 
 using namespace cairn;
@@ -40,10 +43,20 @@ struct Life : Lifecycle {
 
 using Cpus = std::vector<u16>;
 
+constexpr u32 in_order[] = {0, 1, 2, 3, 4, 5};
+
 Cpus place(Placer& placer, const Module& guest) {
     Cpus cpus(guest.cpu_count);
     REQUIRE(placer.place(guest, cpus));
     return cpus;
+}
+
+/// Why a guest cannot have these CPUs, or nothing once it has them.
+std::string refusal(Placer& placer, Cpus cpus) {
+    Module guest{.cpu_count = u16(cpus.size()), .host_cpu_count = u16(cpus.size())};
+    std::ranges::copy(cpus, guest.host_cpus);
+    auto placed = placer.place(guest, cpus);
+    return placed ? "" : std::string(placed.error());
 }
 
 }  // namespace
@@ -119,14 +132,14 @@ TEST_CASE("kill does not ask, overrules a restart, and ends a back-off") {
 }
 
 TEST_CASE("vCPUs spread over cores, leave second threads idle, and take CPU 0 last") {
-    Placer placer(6, [](u16 cpu) { return cpu % 2 == 0; });
+    Placer placer(in_order, 1, false);
     CHECK(place(placer, {.cpu_count = 2}) == Cpus{4, 2});
     CHECK(place(placer, {}) == Cpus{0});
     CHECK(place(placer, {.cpu_count = 5}) == Cpus{4, 2, 0, 4, 2});
 }
 
 TEST_CASE("placement counts named CPUs and budgets, and keeps a guest's vCPUs apart") {
-    Placer placer(2, [](u16) { return true; });
+    Placer placer({in_order, 2}, 0, false);
     CHECK(place(placer,
                 {.cpu_count = 3, .host_cpus = {1}, .host_cpu_count = 1, .budget_percent = 50}) ==
           Cpus{1, 1, 1});
@@ -135,14 +148,52 @@ TEST_CASE("placement counts named CPUs and budgets, and keeps a guest's vCPUs ap
     CHECK(place(placer, {.cpu_count = 2, .budget_percent = 1}) == Cpus{0, 1});
 }
 
-TEST_CASE("a named CPU must exist and be a core's first thread") {
-    Placer placer(2, [](u16 cpu) { return cpu == 0; });
-    u16 cpus[1];
-    auto refusal = [&](u16 cpu) {
-        return std::string(placer.place({.host_cpus = {cpu}, .host_cpu_count = 1}, cpus).error());
-    };
-    CHECK(refusal(1).contains("second thread"));
-    CHECK(refusal(2).contains("the machine's last is 1; "));
+TEST_CASE("a guest can have both threads of a core, and then has it alone") {
+    Placer placer(in_order, 1, false);
+    CHECK(refusal(placer, {6}).contains("the machine's last is 5; "));
+    CHECK(refusal(placer, {0, 1}).contains("CPU 1, but CPU 0 of the same core runs the services"));
+    CHECK(refusal(placer, {4, 5}) == "");
+    CHECK(refusal(placer, {4}).contains("CPU 5 of the same core runs another guest; "));
+    CHECK(refusal(placer, {2, 5}) != "");
+    CHECK(refusal(placer, {3}) == "");
+    CHECK(refusal(placer, {3}) == "");
+    CHECK(refusal(placer, {2, 3}) != "");
+    CHECK(place(placer, {.cpu_count = 2}) == Cpus{0, 0});
+}
+
+TEST_CASE("where cores may be shared, idle cores fill before second threads") {
+    Placer placer(in_order, 1, true);
+    CHECK(place(placer, {.cpu_count = 2}) == Cpus{5, 3});
+    CHECK(place(placer, {.cpu_count = 2}) == Cpus{1, 4});
+    CHECK(refusal(placer, {2}) == "");
+}
+
+TEST_CASE("whatever guests ask for, a core that runs two threads runs one guest") {
+    // First threads come first, as in many a MADT, and two cores have one thread.
+    constexpr u32 ids[] = {0, 8, 16, 32, 34, 1, 9, 17};
+    std::minstd_rand random(1);
+    unsigned full_cores = 0;
+    for (int round = 0; round < 300; ++round) {
+        Placer placer(ids, 1, false);
+        REQUIRE(placer.core_count() == 5);
+        std::map<u32, std::set<int>> threads{{0, {0}}}, users{{0, {-1}}};
+        for (int guest = 0; guest < 5; ++guest) {
+            Cpus cpus{u16(random() % 8), u16(random() % 8)};
+            if (random() % 3 == 0)
+                cpus = place(placer, {.cpu_count = 2});
+            else if (!refusal(placer, cpus).empty())
+                continue;
+            for (u16 cpu : cpus) {
+                threads[ids[cpu] / 2].insert(cpu);
+                users[ids[cpu] / 2].insert(guest);
+            }
+        }
+        for (auto& [core, used] : threads) {
+            REQUIRE((used.size() == 1 || users[core].size() == 1));
+            full_cores += used.size() == 2;
+        }
+    }
+    CHECK(full_cores > 0);
 }
 
 TEST_CASE("a backtrace lists the stack's words that point into the code, whatever RSP is") {

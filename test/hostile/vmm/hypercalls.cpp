@@ -6,7 +6,7 @@
 namespace cairn::test {
 namespace {
 
-constexpr unsigned number_count = unsigned(Hypercall::query_device) + 2;  // Last: all the others.
+constexpr unsigned number_count = unsigned(Hypercall::reset_machine) + 2;  // Last: all the others.
 constexpr unsigned status_count = unsigned(Error::unsupported) + 1;
 
 constexpr Thread second_thread{{{selectors::first_free}}};

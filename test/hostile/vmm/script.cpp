@@ -155,7 +155,7 @@ Request Generator::request() {
     default:
         // The hypercalls that only root may make, and those that nobody can.
         return {random_.pick({create_sc, bind_interrupt, assign_device, bind_message, read_fault,
-                              query_device, Hypercall{random_.edgy() | 32}}),
+                              query_device, reset_machine, Hypercall{random_.edgy() | 32}}),
                 {some_domain(), some_domain(), random_.edgy(), random_.edgy(), random_.edgy(),
                  random_.edgy()}};
     }

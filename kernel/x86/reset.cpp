@@ -1,0 +1,123 @@
+#include "kernel/x86/reset.hpp"
+
+#include "kernel/base/log.hpp"
+#include "kernel/memory/kernel_space.hpp"
+#include "kernel/x86/apic.hpp"
+#include "kernel/x86/instructions.hpp"
+
+#include <atomic>
+#include <cairn/acpi.hpp>
+
+extern "C" {
+/// Makes an NMI stop its CPU.
+[[gnu::used]] constinit std::atomic<bool> stopping = false;
+[[noreturn]] void halt_forever();
+}
+
+namespace cairn::kernel::reset {
+namespace {
+
+using Space = acpi::GenericAddress::Space;
+
+Bytes fixed_table;
+volatile u8* mapped_register;
+u64 second;  ///< In ticks of the TSC.
+bool resets_after_panic;
+constinit std::atomic<u64> due = never;
+
+bool stop_other_cpus(u64 reset_time) {
+    if (stopping.exchange(true))
+        return false;
+    due = reset_time;
+    apic::send(0, apic::nmi_to_others);
+    return true;
+}
+
+void wait(u64 ticks) {
+    for (u64 start = read_tsc(); read_tsc() - start < ticks;)
+        pause();
+}
+
+void write_register(acpi::ResetRegister reset) {
+    constexpr u16 pci_address = 0xcf8, pci_data = 0xcfc;
+    auto [place, value] = reset;
+    if (mapped_register) {
+        *mapped_register = value;
+    } else if (place.space == Space::port) {
+        port_write<u8>(u16(place.address), value);
+    } else {
+        port_write<u32>(pci_address,
+                        1U << 31 | place.pci_function() << 8 | (place.pci_offset() & 0xfc));
+        port_write<u8>(pci_data + (place.pci_offset() & 3), value);
+    }
+}
+
+/// Those that reset the devices too come first. The last needs nothing but the CPU.
+void try_each_way() {
+    constexpr u16 reset_control = 0xcf9, keyboard_command = 0x64;
+    constexpr u8 choose_system = 1 << 1, reset_now = 1 << 2, pulse_reset_line = 0xfe;
+    auto acpi_reset = acpi::ResetRegister::of(fixed_table);
+    // Some boards heed only a second write.
+    for (unsigned attempt = 0; attempt < 2 && acpi_reset.place.is_usable(); ++attempt) {
+        write_register(acpi_reset);
+        wait(second / 2);
+    }
+    for (auto [port, value] : {std::pair<u16, u8>(reset_control, choose_system),
+                               {reset_control, choose_system | reset_now},
+                               {keyboard_command, pulse_reset_line}}) {
+        port_write<u8>(port, value);
+        wait(second / 4);
+    }
+    static constexpr u128 no_idt = 0;
+    asm volatile("lidt %0; int3" : : "m"(no_idt));  // A triple fault.
+}
+
+}  // namespace
+
+void prepare(Bytes fadt, u64 tsc_hz, bool follows_panic) {
+    acpi::GenericAddress place = acpi::ResetRegister::of(fadt).place;
+    if (place.is_usable() && place.space == Space::memory)
+        mapped_register = static_cast<volatile u8*>(kernel_space::map_device({place.address}));
+    fixed_table = fadt;
+    second = tsc_hz;
+    resets_after_panic = follows_panic;
+}
+
+void now() {
+    stop_other_cpus(read_tsc() + second / 20);  // Time for them to leave VMX operation.
+    stop_this_cpu();
+}
+
+// This first deadline is for a panic that never gets its message out.
+bool begin_panic() {
+    return stop_other_cpus(resets_after_panic ? read_tsc() + 60 * second : never);
+}
+
+void end_panic() {
+    constexpr u64 seconds_to_read = 10;
+    if (!resets_after_panic)
+        return;
+    log("rebooting the machine in ", seconds_to_read, " s");
+    due = read_tsc() + seconds_to_read * second;
+}
+
+// Many a board's reset is an INIT, which VMX root operation blocks (SDM 3, 24.8). AMD-V blocks it
+// only while GIF is clear, and then no NMI comes here either.
+//
+// Firmware expects the reset from the CPU that it booted on. The others step in if that is stuck.
+extern "C" [[gnu::used]] void stop_this_cpu() {
+    constexpr u64 is_boot_cpu = bit(8);
+    if (u64 cr4 = read_cr<4>(); cr4 & cr4::vmxe) {
+        asm volatile("vmxoff" : : : "cc", "memory");
+        write_cr<4>(cr4 & ~cr4::vmxe);
+    }
+    if (due != never) {
+        u64 delay = read_msr(msr::apic_base) & is_boot_cpu ? 0 : 5 * second;
+        while (read_tsc() < due + delay)
+            pause();
+        try_each_way();
+    }
+    halt_forever();
+}
+
+}  // namespace cairn::kernel::reset
