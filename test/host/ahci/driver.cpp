@@ -209,28 +209,6 @@ TEST_CASE("a malformed request never reaches the controller") {
         CHECK(bench.ask(operation, 0, page) == Status::unsupported);
 }
 
-TEST_CASE("whatever a disk says of itself, its unit is sound or left out") {
-    std::mt19937 random(1);
-    Bench bench;
-    size_t served = 0;
-    for (u32 round = 0; round < 200; ++round) {
-        bench.device.on_identify = [&, seed = random()](std::span<u16> words) {
-            std::mt19937 noise(seed);
-            for (u16& word : words)
-                word = noise() % 4 ? word : u16(noise());
-        };
-        bench.kill_driver();
-        bench.run_driver();
-        REQUIRE(bench.driver);
-        for (const block::Unit& unit : bench.connect()) {
-            CHECK((std::has_single_bit(unit.block_size) && unit.block_size - 512 <= 4096 - 512));
-            CHECK(unit.size / unit.block_size - 1 < bit(48));
-            ++served;
-        }
-    }
-    CHECK((served > 20 && served < 180));
-}
-
 TEST_CASE("a controller that cannot be used is refused, with the reason") {
     auto refuses = [](const Limits& limits, const char* reason) {
         Bench bench(limits);

@@ -1,2 +1,2 @@
-$(call host_test,console,$(wildcard test/host/console/*.cpp) \
-    $(filter-out %/main.cpp,$(wildcard services/console/*.cpp)))
+$(call fuzzed_test,console,$(filter-out %/main.cpp,$(wildcard services/console/*.cpp)),\
+    $(wildcard test/host/console/*.cpp),console)

@@ -1,10 +1,9 @@
-// The bus as a whole, under a hostile guest too, and the ACPI tables that describe it.
+// The bus as a whole, and the ACPI tables that describe it.
 #include "test/host/devices/board.hpp"
 #include "vmm/acpi/tables.hpp"
 
 #include <cairn/acpi.hpp>
 #include <numeric>
-#include <random>
 #include <vector>
 
 namespace cairn::vmm::test {
@@ -32,109 +31,6 @@ TEST_CASE_FIXTURE(Board, "frequent accesses neither read the clock nor ask for a
     CHECK(!changed(0));
     CHECK(write_msr(0, 0x6e0, 1000));
     CHECK(clock_reads == before);
-}
-
-namespace {
-
-struct HostileGuest : Board {
-    HostileGuest(u64 seed, u64 hz) : Board(hz, cpus), random(seed) {}
-
-    /// Sparse values get past reserved-bit checks, and dense ones find them.
-    u64 value() {
-        u64 dense = random();
-        switch (random() % 5) {
-        case 0: return dense;
-        case 1: return dense % 64;
-        case 2: return dense & 0x1ff;
-        case 3: return dense & random() & 0x0300'0000'030f'ffff;
-        default: return tsc + dense % 1'000'000;
-        }
-    }
-
-    void access_port(u16 port, unsigned size) {
-        if (random() % 3)
-            write_port(port, size, u32(value()));
-        else
-            REQUIRE(read_port(port, size) < bit(8 * size));
-    }
-
-    void access_memory(unsigned cpu, u64 page, u64 spread) {
-        bool odd = random() % 8 == 0;
-        GuestPhysical address{page + (odd ? random() % 4096 : random() % spread * 16)};
-        unsigned size = odd ? 1 + random() % 8 : 4;
-        if (random() % 4)
-            write_memory(cpu, address, size, value());
-        else
-            read_memory(cpu, address, size);
-    }
-
-    void access_msr(unsigned cpu) {
-        u32 number = random() % 8 ? 0x800 + random() % 0x48 : 0x6e0;
-        read_msr(cpu, number);
-        refused += !write_msr(cpu, number, value());
-        if (random() % 64 == 0)
-            refused += !write_msr(cpu, 0x1b, 0xfee0'0000 | (random() & 0xd00));
-    }
-
-    void step(unsigned cpu) {
-        constexpr u16 blocks[] = {0x20,  0x40,  0x42,  0x61,  0x64,  0x70,  0xa0,  0x3f8, 0x3fa,
-                                  0x3fc, 0x3fe, 0x4d0, 0x600, 0x602, 0x604, 0x60a, 0xcf8};
-        constexpr u8 input[40] = {};
-        switch (random() % 16) {
-        case 0: return access_memory(cpu, 0xfec0'0000, 5);
-        case 1: return set_io_apic(random() % 0x28, u32(value()));
-        case 2:
-        case 3: return access_memory(cpu, 0xfee0'0000, 0x41);
-        case 4: return access_msr(cpu);
-        case 5: return set_cmos(random() % 14, u8(value()));
-        case 6:
-            receive_serial(Com::first, Bytes(input).first(random() % 40));
-            consume_serial_output(Com::first, random() % 2);
-            return press_power_button();
-        case 7:
-            delivered += take(cpu) != nothing;
-            take_signals(cpu);
-            return end_interrupt(cpu);
-        case 8:
-            tsc += random() >> (24 + random() % 40);
-            advance(cpu);
-            REQUIRE(next_deadline(cpu) > tsc);
-            return;
-        default:
-            access_port(blocks[random() % std::size(blocks)] + random() % 2,
-                        random() % 4 ? 1 : 2 << random() % 2);
-        }
-    }
-
-    static constexpr unsigned cpus = 2;
-    std::mt19937_64 random;
-    u64 delivered = 0;
-    u64 refused = 0;
-};
-
-}  // namespace
-
-TEST_CASE("random accesses break nothing, and every new interrupt or deadline is announced") {
-    u64 seed = 0;
-    for (u64 hz : {100'000'000UL, 2'893'451'237UL, 5 * gigahertz}) {
-        CAPTURE(hz);
-        HostileGuest guest(++seed, hz);
-        for (u32 port = 0; port <= 0xffff; ++port)
-            guest.access_port(u16(port), 1 << guest.random() % 3);
-        for (unsigned round = 0; round < 150'000; ++round) {
-            unsigned watched = round % HostileGuest::cpus;
-            bool pending = guest.interrupt_pending(watched);
-            u64 deadline = guest.next_deadline(watched);
-            guest.clear_changed(watched);
-            guest.step(guest.random() % HostileGuest::cpus);
-            bool news = (guest.interrupt_pending(watched) && !pending) ||
-                        guest.next_deadline(watched) < deadline;
-            if (news && !guest.changed(watched))
-                FAIL("unannounced change in round ", round);
-        }
-        CHECK(guest.delivered > 100);
-        CHECK(guest.refused > 100);
-    }
 }
 
 namespace {

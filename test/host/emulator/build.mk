@@ -1,4 +1,4 @@
 include vmm/emulator/zydis.mk
 
-$(call host_test,emulator,$(wildcard test/host/emulator/*.cpp) $(emulator_sources),\
-    $(zydis_objects.sanitized))
+$(call fuzzed_test,emulator,$(emulator_sources),$(wildcard test/host/emulator/*.cpp),\
+    emulator native,zydis)

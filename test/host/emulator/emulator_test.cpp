@@ -2,7 +2,6 @@
 #include "test/host/emulator/machine.hpp"
 #include <algorithm>
 #include <cstring>
-#include <random>
 
 namespace cairn::vmm::test {
 namespace {
@@ -322,44 +321,6 @@ TEST_CASE("rare instructions are classified, and privileged ones refused outside
     Machine m;
     m.place({0x0f, 0x01, 0xd1});
     CHECK(raises(m.emulator.classify(), exception::invalid_opcode));
-}
-
-TEST_CASE("random bytes fail without effect, or change only the state that they report") {
-    std::mt19937_64 random(3);
-    const u64 near[] = {0, data, data + page_size, device, device + page_size, 4 * GiB, bit(47)};
-    for (Mode mode : {Mode::bits16, Mode::bits32, Mode::bits64}) {
-        Machine m(mode);
-        unsigned successes = 0;
-        for (int round = 0; round < 20'000; round++) {
-            for (u64& value : m.state.gpr)
-                value = near[random() % std::size(near)] + random() % 16 - 8;
-            m.state.gpr[rcx] %= 8;
-            m.state.privilege = random() % 4;
-            m.segments[random() % 6].attributes = random() % 8 ? data_attributes : u16(random());
-            Program program(Instruction::max_length);
-            std::ranges::generate(program, [&] { return u8(random()); });
-            m.log.clear();
-            m.place(program, code + page_size - 1 - random() % 64);
-
-            const CpuState before = m.state;
-            auto result = m.resume();
-            State changed = result.value_or(State::none);
-            const u64* gpr = m.state.gpr;
-            REQUIRE((result || m.log.empty()));
-            REQUIRE((has(changed, State::accumulators) || std::equal(gpr, gpr + 4, before.gpr)));
-            REQUIRE(
-                (has(changed, State::registers) || std::equal(gpr + 4, gpr + 16, before.gpr + 4)));
-            REQUIRE((has(changed, State::flags) || m.state.rflags == before.rflags));
-            REQUIRE((has(changed, State::instruction) || m.state.rip == before.rip));
-            REQUIRE(std::ranges::all_of(m.log, [](const Transfer& transfer) {
-                return transfer.kind <= write && std::has_single_bit(transfer.size) &&
-                       transfer.size <= 8 && transfer.address >= Machine::ram_size &&
-                       transfer.address % page_size + transfer.size <= page_size;
-            }));
-            successes += result.has_value();
-        }
-        CHECK(successes > 500);
-    }
 }
 
 }  // namespace

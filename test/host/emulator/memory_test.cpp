@@ -1,6 +1,5 @@
 // The gateway to RAM and the page walk.
 #include "test/host/emulator/machine.hpp"
-#include <random>
 
 namespace cairn::vmm::test {
 namespace {
@@ -184,35 +183,6 @@ TEST_CASE("tables outside RAM and five-level paging are unsupported") {
     m.state.cr4 |= cr4::la57;
     CHECK(fails_with(m.translate(m.data), Failure::unsupported()));
     CHECK(m.log.empty());
-}
-
-TEST_CASE("the short cut for marked entries agrees with the full walk") {
-    std::mt19937_64 random(1);
-    Paged m;
-    m.map(m.linear, m.frame);
-    std::map<u64, u64> entries;
-    for (unsigned level : {0, 1, 2, 3})
-        entries[m.slot(m.linear, level)] = m.get(m.slot(m.linear, level));
-    PageWalker walker(m.memory, m.state, m.physical_bits);
-
-    unsigned hits = 0;
-    for (int round = 0; round < 20'000; round++) {
-        for (auto [slot, entry] : entries)
-            m.put(slot, random() % 2 ? entry : entry ^ bit(random() % 64));
-        m.state.privilege = random() % 4;
-        m.state.cr4 = cr4::pae | (random() & (cr4::smep | cr4::smap));
-        m.state.efer = efer::lma | (random() & efer::nxe);
-        auto access = Access(random() % 3);
-        auto quick = walker.look_up({m.linear}, access);
-        u64 top = m.slot(m.linear, 3);
-        bool was_marked = m.get(top) & accessed;
-        m.put(top, m.get(top) & ~accessed);
-        auto full = walker.translate({m.linear}, access);
-        if (quick)
-            REQUIRE((was_marked && full && *full == *quick));
-        hits += quick.has_value();
-    }
-    CHECK(hits > 1000);
 }
 
 }  // namespace

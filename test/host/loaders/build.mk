@@ -1,2 +1,2 @@
-$(call host_test,loaders,test/host/loaders/loader_test.cpp $(wildcard vmm/loaders/*.cpp) \
-    vmm/memory/guest_memory.cpp)
+$(call fuzzed_test,loaders,$(wildcard vmm/loaders/*.cpp) vmm/memory/guest_memory.cpp,\
+    test/host/loaders/loader_test.cpp,loaders)

@@ -109,4 +109,16 @@ inline Image flat_multiboot2() {
                                        3, 12, 2 * MiB + entry_offset, 0});
 }
 
+inline std::vector<Image> every_format() {
+    return {bzimage(),
+            with_pvh_notes(elf32(2 * MiB, pvh_notes_size)),
+            with_pvh_notes(elf64(2 * MiB, pvh_notes_size)),
+            with_multiboot1(elf32()),
+            with_multiboot1(elf64()),
+            flat_multiboot1(),
+            with_multiboot2(elf32()),
+            with_multiboot2(elf64(), {10, 24, 4 * MiB, 8 * MiB, 4096, 0, 1, 16, 1, 6}),
+            flat_multiboot2()};
+}
+
 }  // namespace cairn::test

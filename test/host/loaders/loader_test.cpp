@@ -5,7 +5,6 @@
 #include <array>
 #include <cairn/multiboot2.hpp>
 #include <doctest/doctest.h>
-#include <random>
 #include <string>
 #include <sys/mman.h>
 
@@ -74,18 +73,6 @@ public:
 const Ranges& small_map() {
     static const Ranges map = {{0, 640 * KiB, 1}, {640 * KiB, 384 * KiB, 2}, {MiB, 31 * MiB, 1}};
     return map;
-}
-
-std::vector<Image> every_format() {
-    return {bzimage(),
-            with_pvh_notes(elf32(2 * MiB, pvh_notes_size)),
-            with_pvh_notes(elf64(2 * MiB, pvh_notes_size)),
-            with_multiboot1(elf32()),
-            with_multiboot1(elf64()),
-            flat_multiboot1(),
-            with_multiboot2(elf32()),
-            with_multiboot2(elf64(), {10, 24, 4 * MiB, 8 * MiB, 4096, 0, 1, 16, 1, 6}),
-            flat_multiboot2()};
 }
 
 void check_refused(const Image& kernel, const std::string& words, Subject subject = Subject::kernel,
@@ -286,34 +273,6 @@ TEST_CASE("a kernel is refused at every shorter length, and as truncated once it
             check_refused(Image(file.data(), file.data() + size), recognisable ? "truncated" : "");
         }
     }
-}
-
-TEST_CASE("a corrupted kernel is loaded if and only if the check passes it") {
-    constexpr u32 extremes[] = {0, 1, 0x1000, 0xf'ffff, 0x7fff'ffff, 0xffff'fff0, 0xffff'ffff};
-    std::mt19937 random(1);
-    Guest guest(21 * MiB);
-    unsigned loaded = 0, refused = 0;
-    for (const Image& original : every_format()) {
-        for (unsigned round = 0; round < 1500; ++round) {
-            Image file = original;
-            for (unsigned change = 0; change <= round % 4; ++change) {
-                size_t offset = random() % 176 + (random() % 2 ? 0 : header_offset - 16);
-                if (random() % 2)
-                    file[offset] ^= u8(1 << random() % 8);
-                else
-                    file.put<u32>(align_down(offset, 4),
-                                  {extremes[random() % std::size(extremes)]});
-            }
-            auto checked = check_guest(file, {21 * MiB, guest.initrd.size(), awkward_text.size()});
-            auto outcome =
-                load_guest(guest.memory, {file, guest.initrd, awkward_text}, guest.entry);
-            REQUIRE(checked.has_value() == outcome.has_value());
-            ++(outcome ? loaded : refused);
-        }
-    }
-    CHECK(loaded > 1000);
-    CHECK(refused > 1000);
-    CHECK(std::ranges::equal(guest.bytes(platform::rsdp.value, 36), Image().put(0, rsdp_text)));
 }
 
 }  // namespace

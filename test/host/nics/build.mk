@@ -1,2 +1,3 @@
-$(call host_test,nics,$(wildcard test/host/nics/*.cpp) test/82599/model.cpp \
-    $(filter-out %/main.cpp,$(wildcard $(patsubst %,drivers/%/*.cpp,e1000 ixgbe virtio-net))))
+$(call fuzzed_test,nics,$(patsubst %,test/host/nics/%.cpp,e1000 ixgbe virtio) test/82599/model.cpp \
+    $(filter-out %/main.cpp,$(wildcard $(patsubst %,drivers/%/*.cpp,e1000 ixgbe virtio-net))),\
+    test/host/nics/common.cpp,nic_drivers)

@@ -49,6 +49,9 @@ public:
     /// In Mb/s, or 0.
     virtual void set_link(u32 speed) = 0;
 
+    bool work() { return !is_absent && step(); }
+
+    std::function<void(unsigned bar, u32 offset, u32& value)> on_read;
     u32 lowest_speed = 100;
     std::vector<Packet> wire;  ///< What it has sent.
     bool is_absent = false;    ///< Its registers read as all ones.
@@ -223,7 +226,10 @@ private:
     u32 read_bar(unsigned bar, u32 offset, unsigned size) final {
         check_access(bar, offset, size);
         ++register_reads;
-        return is_absent ? u32(bits(~u64{0}, 8 * size - 1, 0)) : read_register(bar, offset, size);
+        u32 value = is_absent ? u32(bit(8 * size) - 1) : read_register(bar, offset, size);
+        if (on_read)
+            on_read(bar, offset, value);
+        return value;
     }
 
     void write_bar(unsigned bar, u32 offset, unsigned size, u32 value) final {
@@ -259,8 +265,6 @@ private:
         if (--calls_to_live == 0)
             throw Killed{};
     }
-
-    bool work() { return !is_absent && step(); }
 
     void pass_time(u64 end) {
         u64 ping = (time / second + 1) * second;

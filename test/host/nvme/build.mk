@@ -1,2 +1,4 @@
-$(call host_test,nvme,$(wildcard test/host/nvme/*.cpp) \
-    $(filter-out %/main.cpp,$(wildcard drivers/nvme/*.cpp services/blksvc/*.cpp)))
+$(call fuzzed_test,nvme,test/host/ahci/model.cpp test/host/nvme/model.cpp \
+    $(filter-out %/main.cpp,$(wildcard drivers/ahci/*.cpp drivers/nvme/*.cpp)),\
+    $(filter-out %/main.cpp %/model.cpp,$(wildcard test/host/nvme/*.cpp services/blksvc/*.cpp)),\
+    disk_drivers)

@@ -1,3 +1,3 @@
-$(call host_test,root,$(wildcard test/host/root/*.cpp) root/firmware.cpp root/free_list.cpp \
-    root/hardware_report.cpp \
-    $(filter-out %_access.cpp,$(wildcard root/pci*.cpp)) $(module_list_sources))
+$(call fuzzed_test,root,$(filter-out %_access.cpp,$(wildcard root/pci*.cpp)) root/free_list.cpp \
+    $(module_list_sources),$(wildcard test/host/root/*.cpp) root/firmware.cpp \
+    root/hardware_report.cpp,root)

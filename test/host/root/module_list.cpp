@@ -1,7 +1,5 @@
 #include "test/host/root/system.hpp"
 
-#include <random>
-
 namespace {
 
 std::string command_line(const std::string& encoded) {
@@ -276,24 +274,4 @@ TEST_CASE("a hand-written command line loses GRUB's backslashes and keeps its qu
     CHECK(command_line("") == "");
     CHECK(command_line("quiet   a=b -- init") == "quiet a=b -- init");
     CHECK(command_line(R"("x=a  b" y=\"c\" d:\\e it\'s \n)") == R"("x=a  b" y="c" d:\e it's \n)");
-}
-
-TEST_CASE("random lines give printable messages") {
-    const char* parts[] = {" ",  " ",   "name=", "kernel=", "memory=", "k", "--",
-                           "%",  "%0a", "\"",    "\\",      "=",       "9", "G",
-                           "0x", "\n",  "\t",    "\x1e",    "\xff"};
-    std::minstd_rand random(1);
-    for (int round = 0; round < 20; ++round) {
-        Lines lines(200, "guest ");
-        for (std::string& line : lines) {
-            for (u64 count = random() % 12; count > 0; --count)
-                line += parts[random() % std::size(parts)];
-        }
-        System system(lines);
-        CHECK(!system.list->modules()[4].problem);
-        system.list->for_each_problem([](size_t, const Problem& problem) {
-            REQUIRE(std::ranges::all_of(Text<400>("{}{}", problem.key, problem.message).view(),
-                                        [](char character) { return character >= ' '; }));
-        });
-    }
 }

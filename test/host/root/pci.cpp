@@ -2,8 +2,6 @@
 #include "root/pci_filter.hpp"
 #include "test/host/root/pci_model.hpp"
 
-#include <random>
-
 namespace {
 
 constexpr Control::Message message{0xfee0'0018, 0x41};
@@ -230,27 +228,4 @@ TEST_CASE("a function that is slow to come back is awaited, but not for ever") {
         CHECK(control.is_ready() == (ready_at != never));
         CHECK(!control.can_reset());
     }
-}
-
-TEST_CASE(
-    "no configuration space makes root loop, find a table outside a BAR, or let a BAR be moved") {
-    std::minstd_rand random(1);
-    unsigned tables = 0;
-    for (int round = 0; round < 5000; ++round) {
-        Model model;
-        model.add_capability(nvme, msi_x_at, capability::msix);
-        Bars bars = measure_bars(model, nvme);
-        for (u32& word : std::span(model.functions[nvme].value).subspan(16, 48))
-            word = random() & (random() % 2 ? 0x7ff1 : 0xfc11);
-        Control control(model, nvme, bars);
-        if (auto table = control.table_address()) {
-            REQUIRE(fits(*table - bars[0].base, 16, bars[0].size));
-            ++tables;
-        }
-        model.has_resets = false;
-        Filter(model, control, message)
-            .carry_out({0, u8(random()), u8(random() % 5), 1, u32(random())});
-        REQUIRE(read_bar_bases(model, *probe(model, nvme))[0] == bars[0].base);
-    }
-    CHECK(tables > 0);
 }

@@ -4,8 +4,6 @@
 #include "test/host/root/pci_model.hpp"
 #include "test/host/root/system.hpp"
 
-#include <random>
-
 namespace {
 
 using enum PortType;
@@ -247,21 +245,6 @@ TEST_CASE("a driver that names an address comes before one with an ID, and that 
     CHECK(driver({0x10, 0x1b36, 0x0011, 0x010802}) == "class");
     CHECK(driver({0x10, 0x1b36, 0x0011, 0}) == "");
     CHECK(driver({nvme, 0x1b36, 0x0010, 0x010802, 1}) == "");
-}
-
-TEST_CASE("bridges that lie about their buses lead nowhere twice") {
-    std::minstd_rand random(1);
-    for (int round = 0; round < 200; ++round) {
-        Machine machine;
-        for (int count = 0; count < 12; ++count)
-            machine.plug(Device(random() & 0x309) + 0x10, PortType(random() % 10), random() % 2,
-                         u8(random() % 4));
-        machine.all[0].last = 3;
-        for (const Entry& entry : machine.survey().all()) {
-            REQUIRE((entry.group != 0) == !entry.is_bridge());
-            REQUIRE((!entry.bridge || entry.bridge->device >> 8 < entry.device >> 8));
-        }
-    }
 }
 
 TEST_CASE_FIXTURE(Machine, "nobody gets a function that the console writes to") {

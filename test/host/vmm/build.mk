@@ -1,2 +1,2 @@
-$(call host_test,vmm,$(wildcard test/host/vmm/*.cpp) test/host/trust/mappings.cpp $(vmm_logic),\
-    $(zydis_objects.sanitized) $(bearssl_objects.sanitized))
+$(call fuzzed_test,vmm,test/host/vmm/rig.cpp test/host/trust/mappings.cpp $(vmm_logic),\
+    $(filter-out %/rig.cpp,$(wildcard test/host/vmm/*.cpp)),vmm,zydis bearssl)

@@ -195,7 +195,7 @@ u64 wait(unsigned cpu, u64 deadline) {
             rig.now = deadline;
         else if (player.meanwhile)
             player.meanwhile();
-        if (deadline == never && !player.signalled)
+        if ((deadline == never && !player.signalled) || player.sleeps > player.max_sleeps)
             throw test::Asleep{};
     }
     rig.playing = &player;

@@ -53,6 +53,7 @@ struct Player {
     bool signalled = false;
     u64 badges = 0;  ///< Of signallers other than the VMM itself.
     unsigned sleeps = 0;
+    unsigned max_sleeps = ~0U;        ///< A timer that cannot end a halt would wake it for ever.
     std::function<void()> meanwhile;  ///< Runs when the handler sleeps with no deadline.
     std::unique_ptr<VirtualCpu> cpu;
 };
