@@ -18,7 +18,11 @@ public:
     /// Returns when nothing is left to run, with the serial line back in root's hands.
     ExitStatus run(const ModuleList& list, const Power& power);
 
-    bool was_told_to_end() const { return shutdown_.has_value(); }
+    /// Root also shuts down by itself, when it gives up on the console.
+    bool was_told_to_end() const {
+        return shutdown_ && terminal_.life().state() != RunState::crashed;
+    }
+
     bool wants_reboot() const { return shutdown_ == Verb::reboot; }
 
 private:

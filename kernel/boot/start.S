@@ -83,14 +83,20 @@ enable_long_mode:
 
 refuse_cpu:
     lea OFFSET(refusal)(%ebp), %esi
+    mov $0xb8000, %edi                  /* VGA's text, if the screen is in that mode. */
 1:  mov $0x3fd, %dx                     /* COM1, as the boot loader left it. */
     mov $100000, %ecx
 2:  in %dx, %al
     test $0x20, %al
     loopz 2b
     mov $0x3f8, %dx
-    outsb
-    cmpb $0, (%esi)
+    lodsb
+    out %al, %dx
+    cmp $0x20, %al
+    jb 4f
+    mov $0x1f, %ah                      /* White on blue. */
+    stosw
+4:  cmpb $0, (%esi)
     jne 1b
 3:  hlt
     jmp 3b

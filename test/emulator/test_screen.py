@@ -76,9 +76,14 @@ def test_the_framebuffer_mirrors_a_uart_on_pci_and_shows_a_panic(tmp_path, size)
         screen.expect(r"^\[kernel\] panic: machine check")
 
 
-def test_a_panic_at_boot_is_on_the_screen(tmp_path):
-    with on_screen(tmp_path, [DATA]) as (screen, _):
-        screen.expect(r"^\[kernel\] panic: the first module is not root")
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [((), "the first module is not root"), (("-cpu", "qemu64,-nx"), "the CPU lacks 64-bit mode")],
+    ids=["no-root", "no-nx"],
+)
+def test_a_panic_at_boot_is_on_the_screen(tmp_path, arguments, cause):
+    with on_screen(tmp_path, [DATA], *arguments) as (screen, _):
+        screen.expect(rf"^\[kernel\] panic: {cause}")
 
 
 def test_a_refused_module_list_stays_on_the_screen(tmp_path):
