@@ -12,10 +12,12 @@ bool match(Bytes word, const char* pattern, u64* numbers) {
     auto next = word.begin();
     for (; *pattern; ++pattern) {
         u64 radix = *pattern == '%' ? 10 : *pattern == '#' ? 16 : 0, number = 0;
-        if (!radix && (next == word.end() || *next++ != *pattern))
-            return false;
-        if (!radix)
+        if (!radix) {
+            if (next == word.end() || *next != u8(*pattern))
+                return false;
+            ++next;
             continue;
+        }
         auto first = next;
         for (; next != word.end() && number < bit(48); ++next) {
             u64 digit = *next <= '9'   ? *next - '0'
