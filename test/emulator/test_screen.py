@@ -100,6 +100,14 @@ def test_a_refused_guest_stays_on_a_screen_without_a_keyboard(tmp_path):
         assert "[screen] there is no PS/2 controller" in shown
 
 
+@pytest.mark.long
+def test_a_report_that_is_longer_than_the_screen_comes_in_pages(tmp_path):
+    devices = [word for slot in range(8, 28) for word in ("-device", f"edu,addr={slot:x}")]
+    with on_screen(tmp_path, [component("root", "root report=true")], *devices) as (screen, _):
+        assert "[kernel] Cairn at" in screen.expect(r"^\(more in 10 seconds\)")
+        assert "[root]" in screen.expect(r"^\(the end; again in 10 seconds\)")
+
+
 @pytest.mark.parametrize(
     "irq", [pytest.param(5, marks=pytest.mark.long), 6], ids=["right-irq", "wrong-irq"]
 )
