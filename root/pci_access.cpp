@@ -22,7 +22,9 @@ Access::Access() {
     acpi::for_each_ecam(find_table("MCFG"), [&](const acpi::Ecam& ecam) {
         PhysicalRange place{ecam.address + ecam.first_bus * bus_size,
                             (u64{ecam.last_bus} + 1 - ecam.first_bus) * bus_size};
-        if (u8* mapped = count_ == max_windows || is_ram(place) ? nullptr : map_registers(place)) {
+        if (count_ == max_windows)
+            return log("too many ECAM windows; the buses at {:#x} stay unused", place.base);
+        if (u8* mapped = is_ram(place) ? nullptr : map_registers(place)) {
             buses_[count_] = {ecam.segment, ecam.first_bus, ecam.last_bus};
             windows_[count_++] = {place, mapped};
         }

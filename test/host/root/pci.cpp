@@ -229,3 +229,16 @@ TEST_CASE("a function that is slow to come back is awaited, but not for ever") {
         CHECK(!control.can_reset());
     }
 }
+
+TEST_CASE_FIXTURE(Model, "DMA that the firmware left on ends, unless it may serve the console") {
+    auto after_stop = [&](u32 class_code) {
+        functions[nvme].value[1] = command::memory | command::bus_master;
+        functions[nvme].value[2] = class_code << 8;
+        stop_firmware_dma(*this, *probe(*this, nvme));
+        return functions[nvme].value[1];
+    };
+    for (u32 stopped : {0x01'0802, 0x02'0000, 0x0c'0010, 0xff'0000})
+        CHECK(after_stop(stopped) == command::memory);
+    for (u32 kept : {0x03'0000, 0x06'0100, 0x08'0600, 0x0c'0330})
+        CHECK(after_stop(kept) == (command::memory | command::bus_master));
+}
