@@ -10,7 +10,7 @@
 namespace cairn::kernel {
 
 /// Finds room for the pool, as high as possible and clear of the modules and of what is `in_use`.
-/// Its size is at most 24 MiB and 1/128 of RAM, or as much of that as there is in one piece.
+/// Its size is 8 to 24 MiB plus 1/128 of RAM, or as much of that as there is in one piece.
 std::optional<PhysicalRange> place_pool(Bytes information, std::span<const PhysicalRange> in_use);
 
 /// A page of RAM that a start-up IPI can name. It may hold boot data.

@@ -53,7 +53,7 @@ u64 measure_against_pm_timer(Bytes fadt) {
 
 /// HPET specification 1.0a, sections 2.3 and 3.2.4.
 u64 measure_against_hpet(Bytes table) {
-    constexpr u64 period = 0x04 / 4, configuration = 0x10 / 4, counter = 0xf0 / 4;
+    constexpr u64 period = 1, configuration = 4, counter = 60;  // In words of 32 bits.
     constexpr u64 femtoseconds = 1'000'000'000'000'000, shortest = 1'000'000, longest = 100'000'000;
     u64 address = read_at<u64>(table, 44).value_or(0);
     if (!address || address % KiB || address >> features.physical_bits)
