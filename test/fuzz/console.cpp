@@ -11,6 +11,10 @@ public:
     explicit Script(Bytes input) : Choices(input) {
         status->components[web] = {RunState::running, 1, {0}, 256 * MiB, 1};
         status->device_count = 1;
+        start.first_net_service = root;  // Only for its name.
+        start.net_service_count = 1;
+        NetStart& plan = networks[0].plan;
+        plan.uplink_count = plan.network_count = plan.port_count = plan.socket_client_count = 1;
     }
 
     void play() {
@@ -40,6 +44,7 @@ private:
         case 4: take(channels[one_of({manager, manager, web, db})].input); break;
         case 5: scribble(); break;
         case 6: play_root(); break;
+        case 8: play_netsvc(); break;
         case 7: put(channels[one_of({web, db})].log, output()); break;
         default: put(channels[one_of({web, db})].output, output());
         }
@@ -81,6 +86,13 @@ private:
         ++guest.starts;
         if (!requests.empty())
             answer(requests.back(), Verdict(below(4)));
+    }
+
+    void play_netsvc() {
+        size_t record = one_of({offsetof(NetControl, uplinks), offsetof(NetControl, networks),
+                                offsetof(NetControl, ports), offsetof(NetControl, socket_clients)});
+        for (u32 count = below(16); count != 0; --count)
+            reinterpret_cast<u8*>(&networks[0].control)[record + byte()] = byte();
     }
 
     void check_line() const {

@@ -23,7 +23,7 @@ public:
             Bench::is_signalled |= client->publish();
             calls_ = 0;
             if (!Bench::run_driver() && !follows([&] { return device.step(); }))
-                Bench::pass_time();
+                pass_time();
             client->poll(*this);
             check_units();
         }
@@ -45,6 +45,10 @@ private:
     }
 
     void lie_in_memory(nvme_model::Model& model) {
+        model.on_arrival = [&](nvme_model::Job& job) {
+            job.is_held = is_lying();
+            job.resists_abort = is_lying();
+        };
         model.on_completion = [&](nvme_model::Job& job) {
             constexpr u32 identify = 6, fields[] = {0, 24, 72, 88, 96, 128, 512, 520};
             while (job.queue == 0 && job.opcode() == identify && is_lying())
@@ -55,6 +59,12 @@ private:
             if (is_lying())
                 model.post(job.queue, u16(edgy()), 0, distort(job.queue << 16));
         };
+    }
+
+    /// In leaps, so that commands time out.
+    void pass_time() {
+        time += one_in(4) ? 10 * second : 0;
+        Bench::pass_time();
     }
 
     void ask() {

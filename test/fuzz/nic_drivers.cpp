@@ -37,6 +37,7 @@ public:
             for (const Rig::Received& frame : rig_->receive())
                 require(frame.bytes.size() >= 14 && frame.bytes.size() <= 9018, "a frame fits");
         }
+        rig_->shut_down();
         std::erase(Rig::logged, '\n');
         require(is_printable(Rig::logged), "the log stays text");
     }

@@ -107,9 +107,9 @@ std::vector<Input> module_lists() {
         "/cairn/vmm guest name=web memory=2G kernel=k \"initrd=an image\" cpus=2 host_cpus=0,1 "
         "priority=3 budget=50 period=10ms restart=always stop_timeout=5s manage=true "
         "pci=03:00.1,0001:5e:00.0,8086:10fb -- a=\\\"b%20c\\\" quiet\n"
-        "file name=an%20image\n",
+        "file name=an%20image\ncomponent name=notes memory=4M -- Shopping\n",
 
-        "blksvc\ndriver name=nvme class=0x010802 serves=block\n"
+        "screen\nblksvc\ndriver name=nvme class=0x010802 serves=block\n"
         "driver name=vmx id=15ad:07b0 pci=00:04.0 serves=net kernel=k memory=96M "
         "start_timeout=9s -- quiet\n"
         "guest name=db boot=disk disk0.partition=root disk0.bus=ahci disk0.dma=direct "
@@ -252,6 +252,8 @@ private:
         require(now < 1'000'000, "a reset comes to an end");
 
         constexpr Control::Message message{0xfee0'0010, 7};
+        u32 table[4] = {};
+        control.start(control.message_count() ? std::optional(message) : std::nullopt, table);
         control.hand_over(message);
         Filter filter(*this, control, message);
         auto header = [&] { return Input(&bytes(device)[8], &bytes(device)[header::end]); };
@@ -282,7 +284,7 @@ private:
     void write8(Device device, u16 at, u8 value) override { write_part(device, at, value, 1); }
 };
 
-const Target lines("module-list", read_lines, module_lists, 600);
+const Target lines("module-list", read_lines, module_lists, 1500);
 const Target image("component", read_image, images, 10'000);
 const Target pci("pci", play<Functions>, noise<300, 500>);
 

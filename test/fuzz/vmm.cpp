@@ -165,10 +165,10 @@ public:
             while (!is_over()) {
                 unsigned cpu = below(rig_.start.cpu_count);
                 is_asleep_[cpu] = sleeps(rig_.player(cpu), [&] {
-                    if (is_asleep_[cpu])
-                        play_outside();
-                    else
-                        step();
+                    if (!is_asleep_[cpu])
+                        return step();
+                    rig_.machine->kick(cpu);
+                    play_outside();
                 });
             }
         });
@@ -204,7 +204,7 @@ private:
     void step() {
         CpuState& guest = player_->guest;
         shuffle(guest);
-        switch (below(20)) {
+        switch (below(25)) {
         case 0: return check_cpuid();
         case 1:
         case 2:
@@ -222,6 +222,7 @@ private:
         case 11:
             guest.gpr[rcx] = one_in(8);
             guest.gpr[rdx] = one_in(8);
+            guest.gpr[rax] = one_of<u64>({1, 3, 7, byte()});
             return run(Exit::instruction, {0x0f, one_of<u8>({0x01, 0x01, 0x09, 0x33}), 0xd1});
         case 12: return run(one_of({Exit::memory, Exit::cpuid, Exit::halt}), {byte(), byte()});
         case 13: return play_outside();
@@ -230,6 +231,15 @@ private:
             access_port(guest, 0xcf8, 4, 0, some_pci_address());
             return access_port(guest, 0xcfc, 4, 0, some_value(0));
         case 16: return access_port(guest, u16(0x1000 + below(16)), 4, 0, some_value(0));
+        case 17:
+        case 18:
+        case 19: return use_apic(guest);
+        case 20:
+            return run(one_in(16) ? Exit(u32(Exit::task_switch) + below(3)) : Exit::recall, {});
+        case 21:  // The delivery of an event meets a device.
+            guest.blocking = 0;
+            guest.event = Event::valid | one_of({fault(exception::page_fault), 0x20U});
+            return run(Exit::memory, {});
         default:
             u16 port = some_port();
             unsigned size = some_port_size();
@@ -277,6 +287,20 @@ private:
         }
     }
 
+    /// As a kernel would: it is turned on, sends IPIs, runs its timer and ends interrupts.
+    void use_apic(CpuState& guest) {
+        constexpr std::pair<u32, u32> writes[] = {
+            {0xf0, 0x1ff},     {0xf0, 0x1ff},     {0xb0, 0},         {0x300, 0x8'0040},
+            {0x300, 0x4'0050}, {0x300, 0xc'4500}, {0x300, 0xc'4601}, {0x300, 0xc'4601},
+            {0x300, 0x8'0400}, {0x320, 0x2'0060}, {0x320, 0x4'0060}, {0x380, 100'000}};
+        auto [offset, value] = one_of(writes);
+        if (player_ != &rig_ && value == 0xc'4500)
+            return;  // An INIT to vCPU 0 would end the script.
+        guest.gpr[rbx] = guest.address = 0xfee0'0000 + offset;
+        guest.gpr[rax] = value;
+        run(Exit::memory, {0x89, 0x03});
+    }
+
     void access_port(CpuState& guest, u16 port, unsigned size, u64 flags, u64 value) {
         guest.event = 0;
         guest.gpr[rax] = value;
@@ -293,7 +317,8 @@ private:
                                   0x1a0,       0x200,       0x250,       0x268,      0x277,
                                   0x2ff,       0x6e0,       0x808,       0x830,      0xc000'0080,
                                   0xc000'0103, 0xc001'0010, 0x4b56'4d00, 0x4b56'4d04};
-        u32 index = one_in(16) ? any<u32>() : one_of(firsts) + (one_in(2) ? below(16) : 0);
+        u32 index =
+            one_in(16) ? any<u32>() : one_of(firsts) + (one_in(2) ? below(one_of({2, 5, 16})) : 0);
         u64 value = index == 0x1b ? 0xfee0'0000 | below(16) << 8 : some_value(time());
         if (index == 0x830 && one_in(2))
             value = u64{below(3)} << 32 | one_of({0x400, 0x4500, 0x600, 0x40});
@@ -366,6 +391,7 @@ private:
         else
             require(event == fault(exception::general_protection) ||
                         event == fault(exception::stack) ||
+                        event == fault(exception::double_fault) ||
                         event == (Event::exception | exception::invalid_opcode) ||
                         event == (Event::exception | exception::debug),
                     "an exception is one that the instruction can raise");
