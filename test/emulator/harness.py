@@ -19,7 +19,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from cairn import emulator
+from cairn import emulator, qemu11
 from cairn.ctl import connect, notices_on
 from cairn.emulator import Machine
 from cairn.image import Module, make_image
@@ -135,6 +135,14 @@ def with_services(*modules: Module, console: str = "console") -> list[Module]:
     """These, after the three that every system has."""
     services = [component("serial", "serial"), component("console", console)]
     return [component("root"), *services, *modules]
+
+
+def use_qemu_11(monkeypatch) -> None:
+    """For what Debian 12's QEMU lacks, such as x2APIC."""
+    usual = emulator.qemu_command
+    monkeypatch.setattr(
+        emulator, "qemu_command", lambda *given: [*qemu11.command(BUILD), *usual(*given)[1:]]
+    )
 
 
 @contextlib.contextmanager

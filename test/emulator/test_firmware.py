@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cairn import emulator, qemu11
+from cairn import emulator
 from cairn.emulator import QEMU_CPU, Machine
 from cairn.image import Module
 from cairn.wire import ATTENTION
 from disk_images import Disk
-from harness import BUILD, Monitor, Session, boot, boot_image, component
+from harness import Monitor, Session, boot, boot_image, component, use_qemu_11
 from odd_firmware import (
     AVAILABLE,
     RESERVED,
@@ -138,10 +138,7 @@ def test_sparse_cpus_are_used_and_unlike_ones_are_left_out():
 
 
 def test_cpus_listed_only_as_x2apic_are_used_beyond_id_255(tmp_path, monkeypatch):
-    usual = emulator.qemu_command
-    monkeypatch.setattr(
-        emulator, "qemu_command", lambda *given: [*qemu11.command(BUILD), *usual(*given)[1:]]
-    )
+    use_qemu_11(monkeypatch)
     arguments = ["-cpu", f"{QEMU_CPU},+x2apic", "-smp", "1,maxcpus=288,sockets=9,cores=32"]
     arguments += ["-device", "intel-iommu,intremap=on,eim=on", *cpu(1, 0), *cpu(8, 3)]
     system = suite("smp", "cpus=3 host_cpus=0,1,2")

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from cairn import emulator, limits, qemu11
+from cairn import limits
 from cairn.emulator import QEMU_CPU, Machine
 from cairn.image import Module
 from cairn.wire import ATTENTION
 from disk_images import Disk, device_digest, digest
-from harness import BUILD, PROMPT, QUIET, boot, cairn, linux, running, system_file
+from harness import BUILD, PROMPT, QUIET, boot, cairn, linux, running, system_file, use_qemu_11
 from small_guests import channels, guest, modules, wait_until
 
 GIBIBYTE = 1 << 30
@@ -55,10 +55,7 @@ def test_grub_loads_the_most_bytes_into_the_2_gib_that_a_machine_has_below_4(tmp
 
 @pytest.mark.long
 def test_guests_run_on_cpus_with_numbers_over_255(monkeypatch):
-    usual = emulator.qemu_command
-    monkeypatch.setattr(
-        emulator, "qemu_command", lambda *given: [*qemu11.command(BUILD), *usual(*given)[1:]]
-    )
+    use_qemu_11(monkeypatch)
     arguments = ["-cpu", f"{QEMU_CPU},+x2apic"]
     machine = Machine(cpus=300, memory=8 * GIBIBYTE, arguments=arguments)
     # CPUs 43 and 299 have the same bit in a semaphore's set.
