@@ -223,7 +223,8 @@ private:
             u32 at = one_in(2) ? 0xffc - 4 * below(20) : 0x100 + 4 * below(20);
             registers.value[0x100 / 4] = at << 20 | 1;
             registers.value[at / 4] = one_of({0x0d, 0x15, 0x1001'0001});
-            registers.value[std::min(at / 4 + 2, 1023U)] |= byte();
+            if (at + 8 < page_size)
+                registers.value[at / 4 + 2] = byte();
         }
         while (one_in(2)) {
             u32 index = below(64);
