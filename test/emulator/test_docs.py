@@ -234,9 +234,12 @@ def run_page(page, folder):
     with contextlib.ExitStack() as stack:
         through = [] if page in FETCHING else stack.enter_context(outside()).enter
         session = stack.enter_context(harness.piped(*through, "bash", "-c", "\n".join(script)))
-        while not (status := session.expect(re.compile(r":~# |(?m:^)PAGE ENDS (\d+)\n"))[1]):
-            session.send("poweroff\n")
-    assert status == "0", session.output[-6000:]
+        # The trace of each command counts as an event, so that each gets the whole patience.
+        events = re.compile(r"(?m)^\+ |(?P<prompt>:~# )|^PAGE ENDS (?P<status>\d+)\n")
+        while not (event := session.expect(events))["status"]:
+            if event["prompt"]:
+                session.send("poweroff\n")
+    assert event["status"] == "0", session.output[-6000:]
     for block in blocks("console", page=page):
         assert [line for line in block.output() if line not in session.output.splitlines()] == []
 

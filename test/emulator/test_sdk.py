@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from audit import differences, handed_out
+from cairn.emulator import Machine
 from cairn.image import Module
 from harness import (
     BUILD,
@@ -148,7 +149,9 @@ def without_entry(example, tmp_path):
     return tmp_path / "broken"
 
 
-def test_a_component_that_cannot_run_harms_no_other(example, without_entry):
+def test_a_component_that_cannot_run_harms_no_other_and_none_needs_virtualization(
+    example, without_entry
+):
     modules = with_services(
         Module(without_entry, "component name=broken"),
         Module(example / "build/notes", "component name=greedy memory=64G"),
@@ -156,7 +159,7 @@ def test_a_component_that_cannot_run_harms_no_other(example, without_entry):
         Module(example / "build/notes", "component name=notes"),
         console="console attach=notes",
     )
-    with boot(modules) as session:
+    with boot(modules, Machine(arguments=["-cpu", "EPYC,-svm,check=off"])) as session:
         session.expect_all(
             "component broken: refused: module 3: the file is not a Cairn component",
             "component greedy: refused: module 4: memory is 65536 MiB",
