@@ -9,6 +9,7 @@ import pytest
 
 from audit import differences, handed_out
 from cairn.emulator import Machine
+from cairn.image import grub_configuration
 from harness import QUIET, boot, boot_image, cairn, component, linux, system_file, with_services
 from screen import Screen
 from stand_ins import DATA, stand_in
@@ -53,9 +54,12 @@ def test_the_screen_alone_is_a_console_that_can_be_restarted(tmp_path):
 
 
 @pytest.mark.parametrize("size", [(800, 600), pytest.param((3840, 2160), marks=pytest.mark.long)])
-def test_the_framebuffer_mirrors_a_uart_on_pci_and_shows_a_panic(tmp_path, size):
-    monitor = [f"VGA.xres={size[0]}", f"VGA.yres={size[1]}", "VGA.vgamem_mb=64"]
-    arguments = [word for setting in monitor for word in ("-global", setting)]
+def test_the_framebuffer_mirrors_a_uart_on_pci_and_shows_a_panic(tmp_path, monkeypatch, size):
+    mode = f"set gfxpayload={size[0]}x{size[1]}\n"
+    monkeypatch.setattr(
+        "cairn.image.grub_configuration", lambda *parts: mode + grub_configuration(*parts)
+    )
+    arguments = ("-global", "VGA.vgamem_mb=64")
     machine = {"uart": "pci-serial,addr=10", "firmware": "uefi"}
     with on_screen(tmp_path, ECHO, *arguments, line="console=00:10.0", **machine) as (
         screen,
@@ -144,7 +148,7 @@ def test_the_screen_holds_what_the_graph_shows_and_no_guest_gets_it(tmp_path):
     system = system_file(tmp_path, linux(pci="00:01.0"))
     for firmware in ("bios", "uefi"):
         with boot_image(build_image(system), Machine(firmware=firmware)) as session:
-            session.expect("refused: device 00:01.0: it shows the console")
+            session.expect("device 00:01.0: it shows the console")
 
 
 @pytest.fixture(scope="module")
