@@ -6,13 +6,13 @@ import re
 
 import pytest
 
+from audit import AUDIT
 from cairn.emulator import Machine
 from cairn.image import Module
 from disk_images import FIO, Disk, device_digest, digest, guest
 from harness import BUILD, PATIENCE_SECONDS, PROMPT, boot, component, running, with_services
 from outside import outside
 from stand_ins import DATA, stand_in
-from test_graph import AUDIT
 
 # By QEMU's device: its IDs, and Linux's modules for it.
 DEVICES = {
