@@ -95,27 +95,44 @@ private:
         return pci::driver_for(entry, modules);
     }
 
+    static void describe_function(const pci::Entry& entry, const Module* taker, Obstacle obstacle) {
+        Line line("{} {:04x}:{:04x} {:06x}", pci_name(entry.device), entry.vendor_id,
+                  entry.device_id, entry.class_code);
+        if (entry.group)
+            line.append(" {:3}", entry.group);
+        if (taker)
+            line.append(" {}", taker->name);
+        if (obstacle != Obstacle::chipset) {
+            string_view answer = obstacle == Obstacle::none ? "yes" : describe(obstacle);
+            if (line.view().size() + answer.size() >= width)
+                log("{}", std::exchange(line, Line()));
+            pad(line, 36);
+            line.append("{}", answer);
+        }
+        log("{}", line);
+    }
+
+    /// A large server has hundreds of functions within its CPUs. They must not crowd the verdict
+    /// out of what root keeps for the screen.
     void list_functions() {
-        constexpr u32 storage = 0x01, network = 0x02;
-        log("PCI     ID        class  group, driver  for a guest");
+        constexpr size_t most_rows = 80;
+        constexpr u32 storage = 0x01, network = 0x02, display = 0x03;
+        log("PCI     ID        class  grp driver for a guest");
+        size_t count = devices.all().size(), rows = 0;
         for (const pci::Entry& entry : devices.all()) {
             const Module* taker = taker_of(entry);
-            Obstacle obstacle = devices.obstacle(entry);
-            Line line("{} {:04x}:{:04x} {:06x}", pci_name(entry.device), entry.vendor_id,
-                      entry.device_id, entry.class_code);
-            if (entry.group)
-                line.append(" {:3}", entry.group);
-            if (taker)
-                line.append(" {}", taker->name);
-            if (obstacle != Obstacle::chipset) {
-                pad(line, 40);
-                line.append("{}", obstacle == Obstacle::none ? "yes" : describe(obstacle));
-            }
-            log("{}", line.view().substr(0, width));
             u32 kind = entry.class_code >> 16;
-            if (!taker && (kind == storage || kind == network) && undriven_count_++ < 4)
+            bool wants_driver = kind == storage || kind == network;
+            if (!taker && wants_driver && undriven_count_++ < 4)
                 undriven_.append(" {}", pci_name(entry.device));
+            if (rows < most_rows &&
+                (count <= most_rows || taker || wants_driver || kind == display)) {
+                describe_function(entry, taker, devices.obstacle(entry));
+                ++rows;
+            }
         }
+        if (rows < count)
+            log("and {} more functions", count - rows);
     }
 
     void describe_processor() const {

@@ -127,6 +127,7 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
         return acpi::find_table(information, acpi::signature(name), kernel_space::map_firmware);
     };
     Bytes madt = table("APIC"), fadt = table("FACP");
+    reset::prepare(fadt, Options::of(information).reboots_on_panic);
     if (madt.empty())
         panic("the firmware gives no ACPI MADT; turn ACPI on in its setup");
     start_interrupt_controllers(madt, boot_info);
@@ -138,7 +139,7 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
     Cpu& cpu = Cpu::create();
     cpu.start();
     boot_info.tsc_hz = calibrate_clocks(fadt, table("HPET"));
-    reset::prepare(fadt, boot_info.tsc_hz, Options::of(information).reboots_on_panic);
+    reset::set_clock(boot_info.tsc_hz);
     boot_info.vcpu = virtualization::vcpu_features();
     start_other_cpus(information, madt, image, boot_info.tsc_hz);
     descriptors::use_task_stacks();

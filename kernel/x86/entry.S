@@ -69,8 +69,13 @@ debug_entry:
 /* An NMI can arrive anywhere, so this touches nothing. It is how a panic stops other CPUs. */
 nmi_entry:
     cmpb $0, stopping(%rip)
-    jne stop_this_cpu
-    iretq
+    je 1f
+    push %rax
+    mov %cr8, %rax          /* Raised by a CPU that is stopping already. */
+    test %eax, %eax
+    pop %rax
+    jz stop_this_cpu
+1:  iretq
 
 function halt_forever
     cli

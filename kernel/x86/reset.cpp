@@ -21,11 +21,18 @@ using Space = acpi::GenericAddress::Space;
 
 Bytes fixed_table;
 volatile u8* mapped_register;
-u64 second;  ///< In ticks of the TSC.
+u64 second = 3'000'000'000;  ///< In ticks of the TSC. A guess, until it is measured.
 bool resets_after_panic;
 constinit std::atomic<u64> due = never;
 
+/// An NMI must cut short neither the panic's message nor leaving VMX operation. entry.S goes by the
+/// task priority, which is otherwise 0.
+void ignore_nmis() {
+    write_cr<8>(15);
+}
+
 bool stop_other_cpus(u64 reset_time) {
+    ignore_nmis();
     if (stopping.exchange(true))
         return false;
     due = reset_time;
@@ -74,13 +81,16 @@ void try_each_way() {
 
 }  // namespace
 
-void prepare(Bytes fadt, u64 tsc_hz, bool follows_panic) {
+void prepare(Bytes fadt, bool follows_panic) {
     acpi::GenericAddress place = acpi::ResetRegister::of(fadt).place;
     if (place.is_usable() && place.space == Space::memory)
         mapped_register = static_cast<volatile u8*>(kernel_space::map_device({place.address}));
     fixed_table = fadt;
-    second = tsc_hz;
     resets_after_panic = follows_panic;
+}
+
+void set_clock(u64 tsc_hz) {
+    second = tsc_hz;
 }
 
 void now() {
@@ -107,6 +117,7 @@ void end_panic() {
 // Firmware expects the reset from the CPU that it booted on. The others step in if that is stuck.
 extern "C" [[gnu::used]] void stop_this_cpu() {
     constexpr u64 is_boot_cpu = bit(8);
+    ignore_nmis();
     if (u64 cr4 = read_cr<4>(); cr4 & cr4::vmxe) {
         asm volatile("vmxoff" : : : "cc", "memory");
         write_cr<4>(cr4 & ~cr4::vmxe);

@@ -7,7 +7,9 @@
 namespace cairn::kernel::reset {
 
 /// Runs once, during the boot. A panic before that always halts.
-void prepare(Bytes fadt, u64 tsc_hz, bool follows_panic);
+void prepare(Bytes fadt, bool follows_panic);
+
+void set_clock(u64 tsc_hz);
 
 [[noreturn]] void now();
 

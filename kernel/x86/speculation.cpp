@@ -13,6 +13,13 @@ bool flushes_l1d() {
     return features.l1d_flush && !features.immune_to_meltdown;
 }
 
+/// On these AMD CPUs LFENCE stops speculation only if told to. Under a hypervisor that is its job.
+bool has_weak_lfence() {
+    u64 family = bits(cpuid(1).eax, 11, 8) + bits(cpuid(1).eax, 27, 20);
+    return features.svm && !features.is_virtual && family >= 0x10 && family != 0x11 &&
+           !(cpuid_or_zero(0x8000'0021).eax & bit(2));
+}
+
 /// Intel's CPUs fill the register in at a CPUID (SDM 3, 11.11.7.1).
 u32 read_microcode_revision() {
     constexpr u32 signature = 0x8b, intel = 0x756e'6547, amd = 0x6874'7541;  // "Genu", "Auth"
@@ -30,10 +37,12 @@ void start() {
         write_msr(msr::spec_ctrl, 1);
     if (features.automatic_ibrs)
         write_msr(msr::efer, read_msr(msr::efer) | efer::automatic_ibrs);
-    // Keeps VZEROUPPER from leaving others' data in a vector register (AMD-SB-7008).
+    // The second keeps VZEROUPPER from leaving others' data in a vector register (AMD-SB-7008).
     constexpr u32 decode_configuration = 0xc001'1029;
-    if (features.has_zenbleed)
-        write_msr(decode_configuration, read_msr(decode_configuration) | bit(9));
+    constexpr u64 lfence_serializes = bit(1), zenbleed_fix = bit(9);
+    if (u64 wanted = (has_weak_lfence() ? lfence_serializes : 0) |
+                     (features.has_zenbleed ? zenbleed_fix : 0))
+        write_msr(decode_configuration, read_msr(decode_configuration) | wanted);
 }
 
 bool needs_flush() {

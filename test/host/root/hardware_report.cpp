@@ -152,6 +152,13 @@ TEST_CASE_FIXTURE(Server, "each lack has its meaning, and the verdict comes last
     CHECK(logged.back().ends_with("xxx"));
 }
 
+TEST_CASE_FIXTURE(Server, "of a large server's functions, those that a user may want are listed") {
+    for (Device device = 0x10; device < 0xf0; ++device)
+        add(device, 0x088000);
+    add(0xf0, 0x010802);
+    CHECK(report().contains(" nvme yes and 225 more functions CPU "));
+}
+
 TEST_CASE_FIXTURE(Server, "the boot log names the mitigations, and what shared cores give up") {
     auto log_of = [&](u16 cores, bool shares) {
         return capture([&] { log_speculation(boot, cores, shares); });
