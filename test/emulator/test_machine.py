@@ -50,8 +50,12 @@ def unwrapped(session):
 
 def test_an_images_second_entry_reports_the_hardware_and_starts_nothing(tmp_path):
     image, screen = tmp_path / "cairn.iso", Screen(tmp_path)
-    with cairn("build", system_file(tmp_path, stand_in_table("one")), "-o", image) as build:
+    file = system_file(tmp_path, stand_in_table("one"), on_panic="reboot", allow_shared_cores=True)
+    with cairn("build", file, "-o", image) as build:
         assert build.wait() == 0, build.output
+    system, report = re.findall(rb"(?s)menuentry 'Cairn.*?}", image.read_bytes())
+    assert re.search(rb"panic=reboot\n.* root allow_shared_cores=true\n", system)
+    assert b"panic=" not in report
     devices = ["-device", "nvme,serial=1,addr=4", "-device", "megasas,addr=5"]
     # GRUB's countdown then goes by instructions, so a stalled host cannot miss it.
     machine = Machine(icount=True, arguments=[*screen.arguments, *devices])
@@ -328,6 +332,12 @@ def test_a_panic_reboots_the_machine_if_asked(tmp_path, program, function, machi
         session.expect("[kernel] rebooting the machine in 10 s")
         session.expect(BOOTED)
         assert program == "root" or time.monotonic() - start > 10
+
+
+def test_an_unknown_policy_for_panics_is_refused(tmp_path):
+    with cairn("check", system_file(tmp_path, stand_in_table("one"), on_panic="restart")) as check:
+        check.expect('on_panic is no policy; write "halt" or "reboot"')
+        assert check.wait() == 2
 
 
 def test_a_kernel_panic_has_a_backtrace_that_waits_for_a_slow_reader(tmp_path):
