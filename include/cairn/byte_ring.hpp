@@ -19,29 +19,34 @@ struct alignas(page_size) ByteRing {
 
     alignas(64) std::atomic<u32> write_index;
     std::atomic<u32> writer_awake;
-    alignas(64) std::atomic<u32> read_index;
+
+    /// The upper half counts discards, which can bring the index back to where a `peek` found it.
+    alignas(64) std::atomic<u64> read_index;
     std::atomic<u32> reader_awake;
     alignas(64) u8 data[slots];
 
     struct Extent {
         u32 start, size;
+        u32 discards;  ///< Of a filled one.
     };
 
     Extent filled() const {
-        u32 read = read_index, write = write_index;
-        return read < slots && write < slots ? Extent{read, (write + slots - read) % slots}
-                                             : Extent{};
+        u64 both = read_index;
+        u32 read = u32(both), write = write_index;
+        return read < slots && write < slots
+                   ? Extent{read, (write + slots - read) % slots, u32(both >> 32)}
+                   : Extent{};
     }
 
     Extent vacant() const {
-        u32 read = read_index, write = write_index;
+        u32 read = u32(read_index), write = write_index;
         return read < slots && write < slots ? Extent{write, (read + capacity - write) % slots}
                                              : Extent{};
     }
 
     /// Undoes what a dead end's scribbles would do to its successor.
     void recover() {
-        if (read_index >= slots || write_index >= slots) {
+        if (u32(read_index) >= slots || write_index >= slots) {
             write_index = slots;  // The other end sees no bytes until both are zero.
             read_index = 0;
             write_index = 0;
@@ -64,7 +69,7 @@ public:
 
     /// Writes what fits and returns the count. After a short write the reader signals, as above.
     size_t write(Bytes bytes) {
-        auto [start, room] = vacant(bytes.size());
+        auto [start, room, unused] = vacant(bytes.size());
         size_t count = std::min<size_t>(room, bytes.size());
         if (count == 0)
             return 0;
@@ -78,7 +83,9 @@ public:
     }
 
     /// Takes back all that has not been read.
-    void discard() { ring_->read_index = ring_->write_index.load(); }
+    void discard() {
+        ring_->read_index = ((ring_->read_index >> 32) + 1) << 32 | ring_->write_index;
+    }
 
 private:
     ByteRing::Extent vacant(size_t wanted) {
@@ -104,14 +111,14 @@ public:
 
     /// Copies bytes and returns the count. If they do not fill `buffer`, the writer signals.
     size_t peek(std::span<u8> buffer) {
-        auto [start, waiting] = filled(buffer.size());
+        auto [start, waiting, discards] = filled(buffer.size());
         size_t count = std::min<size_t>(waiting, buffer.size());
         if (count == 0)
             return 0;
         size_t first = std::min<size_t>(count, ByteRing::slots - start);
         __builtin_memcpy(buffer.data(), ring_->data + start, first);
         __builtin_memcpy(buffer.data() + first, ring_->data, count - first);
-        peeked_ = start;
+        peeked_ = u64{discards} << 32 | start;
         return count;
     }
 
@@ -119,7 +126,8 @@ public:
     void consume(size_t count) {
         if (count == 0)
             return;
-        ring_->read_index.compare_exchange_strong(peeked_, (peeked_ + count) % ByteRing::slots);
+        u64 next = peeked_ >> 32 << 32 | (u32(peeked_) + count) % ByteRing::slots;
+        ring_->read_index.compare_exchange_strong(peeked_, next);
         if (!ring_->writer_awake.exchange(1))
             (void)writer_.up();
     }
@@ -140,7 +148,7 @@ private:
 
     ByteRing* ring_ = nullptr;
     Signal writer_{};
-    u32 peeked_ = 0;
+    u64 peeked_ = 0;
 };
 
 }  // namespace cairn

@@ -76,7 +76,11 @@ private:
     void scribble() {
         ConsoleChannel& channel = channels[one_of({manager, db})];
         ByteRing& ring = *one_of({&channel.log, &channel.output, &channel.input});
-        (one_in(2) ? ring.read_index : ring.write_index) = one_in(4) ? u32(edgy()) : below(256);
+        u64 index = one_in(4) ? edgy() : below(256);
+        if (one_in(2))
+            ring.read_index = index;
+        else
+            ring.write_index = u32(index);
     }
 
     void play_root() {

@@ -3,17 +3,14 @@
 
 #define SLOTS 3
 #define BYTES 6
-
-// Two discards between a `peek` and its `consume` can take the read index once round the ring, and
-// then the comparison is fooled. With 2 here, spin shows how.
-#define DISCARDS 1
+#define DISCARDS 2  // Enough to take the read index once round the ring.
 
 #define WRITER 0
 #define READER 1
 #define CPUS 2
 
 #define WRITE_INDEX 0
-#define READ_INDEX 1
+#define READ_INDEX 1  // With SLOTS added for each discard.
 #define awake(cpu) (2 + cpu)
 #define data(position) (4 + position)
 #define CELLS (4 + SLOTS)
@@ -27,7 +24,8 @@ mtype = {
     second_look,       // invalid end state
     signal_to_reader,  // invalid end state
     signal_to_writer,  // invalid end state
-    comparison         // assertion violated consumed_in_order
+    comparison,        // assertion violated consumed_in_order
+    discard_count      // assertion violated consumed_in_order
 };
 
 bool consumed_in_order = true;
@@ -38,7 +36,7 @@ inline measure() {
     read = load(READ_INDEX);
     atomic {
         write = load(WRITE_INDEX);
-        size = (me == WRITER -> read + SLOTS - 1 - write : write + SLOTS - read) % SLOTS
+        size = (me == WRITER -> read + SLOTS - 1 - write : write + SLOTS - read % SLOTS) % SLOTS
     }
 }
 
@@ -81,7 +79,10 @@ active proctype writer() {
     :: written < BYTES && discards < DISCARDS ->  // RingWriter::discard
         discards++;
         write = load(WRITE_INDEX);
-        atomic { exchange(READ_INDEX, write, read); oldest = written + 1 }
+        atomic {  // Only the writer changes the count, so its load is no step of its own.
+            exchange(READ_INDEX, write + (kept(discard_count) -> SLOTS * discards : 0), read);
+            oldest = written + 1
+        }
     :: else -> break
     od
 }
@@ -95,12 +96,12 @@ active proctype reader() {
         if
         :: size == 0 -> down()
         :: else ->
-            copy = load(data(read));
+            copy = load(data(read % SLOTS));
             atomic {  // RingReader::consume
                 fence();
                 if
                 :: memory[READ_INDEX] == read || !kept(comparison) ->
-                    memory[READ_INDEX] = (read + 1) % SLOTS;
+                    memory[READ_INDEX] = read - read % SLOTS + (read + 1) % SLOTS;
                     check(consumed_in_order, copy == oldest);
                     oldest++
                 :: else

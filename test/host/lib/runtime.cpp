@@ -155,3 +155,15 @@ TEST_CASE("a discard between peek and consume brings nothing back") {
     CHECK(pipe.reader.read(buffer) == 1);
     CHECK(buffer[0] == 'n');
 }
+
+TEST_CASE("nor do discards that take the read index exactly once round the ring") {
+    Pipe pipe;
+    u8 buffer[2];
+    pipe.writer.write(bytes_of("ab"));
+    REQUIRE(pipe.reader.peek(buffer) == 2);
+    pipe.writer.discard();
+    REQUIRE(pipe.writer.write(std::vector<u8>(ByteRing::slots - 2)) == ByteRing::slots - 2);
+    pipe.writer.discard();
+    pipe.reader.consume(2);
+    CHECK(pipe.reader.available() == 0);
+}
