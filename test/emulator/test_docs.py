@@ -226,14 +226,16 @@ def provide_files(block, command, folder):
 
 
 def run_page(page, folder):
-    """In one shell. A guest that comes to a prompt is told to power off."""
-    script = ["trap 'status=$?; kill $(jobs -p) 2>&- || :; echo PAGE ENDS $status' EXIT", "set -ex"]
+    """In one shell, which ends its process group. A guest at its prompt is told to power off."""
+    script = ["trap 'echo PAGE ENDS $?; kill 0' EXIT", "set -ex"]
     for block, command in commands_of(page):
         provide_files(block, command, folder)
         script.append(command)
     with contextlib.ExitStack() as stack:
         through = [] if page in FETCHING else stack.enter_context(outside()).enter
-        session = stack.enter_context(harness.piped(*through, "bash", "-c", "\n".join(script)))
+        session = stack.enter_context(
+            harness.piped(*through, "setsid", "bash", "-c", "\n".join(script))
+        )
         # The trace of each command counts as an event, so that each gets the whole patience.
         events = re.compile(r"(?m)^\+ |(?P<prompt>:~# )|^PAGE ENDS (?P<status>\d+)\n")
         while not (event := session.expect(events))["status"]:
