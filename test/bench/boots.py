@@ -21,7 +21,7 @@ from tracing import GdbStub
 PARTS = ("4", "10", "20", "40")
 
 # How much more a later guest may cost than the first ones that are added.
-GROWTH_TARGET_PERCENT = 2
+GROWTH_TARGET_PERCENT = 0.75
 
 
 @dataclass
@@ -89,6 +89,6 @@ def sections(figures: Figures) -> dict[str, str]:
 def misses(figures: Figures) -> Iterator[str]:
     marginal = figures.marginal()
     for guests, cost in marginal.items():
-        target = marginal[min(marginal)] * (100 + GROWTH_TARGET_PERCENT) // 100
+        target = int(marginal[min(marginal)] * (1 + GROWTH_TARGET_PERCENT / 100))
         if cost > target:
             yield f"Boot: each guest up to {guests}: {cost} is over the target of {target}"

@@ -24,10 +24,12 @@ def test_the_most_guests_vcpus_and_modules_run_and_one_more_of_each_is_refused()
     listed = modules(guests, ["platform"])
     spare = range(limits.MOST_MODULES + 1 - len(listed))
     first, *files = (Module(Path("spare"), f"file name=f{number}", b"x") for number in spare)
-    # Each vCPU takes of the kernel's pool, which grows with the RAM.
-    machine = Machine(cpus=2, memory=40 * GIBIBYTE)
+    # Each vCPU takes of the kernel's pool, which grows with the RAM. Little of that is touched.
+    ram = ["-object", "memory-backend-ram,id=ram,size=40G,reserve=off", "-M", "memory-backend=ram"]
+    machine = Machine(cpus=2, memory=40 * GIBIBYTE, arguments=ram)
     with boot([*listed[:-1], *files, listed[-1], first], machine) as session:
-        wait_until(session, lambda: all("waiting" in channels(session)[name] for name in names))
+        for name in names:
+            wait_until(session, lambda name=name: "waiting" in channels(session)[name])
         for name in names:
             session.send(ATTENTION + f"a{name}\r!".encode())
             session.expect(f"guest {name}: powered off")
