@@ -22,8 +22,8 @@ from probe import Probe
 from tables import Rows, table
 
 DRIVER_VMS = {
-    "nvme": Driver("nvme-vm", "block", (disk_systems.CONTROLLER,), ("nvme",)),
-    "e1000": Driver("e1000-vm", "net", (net_systems.COMPARED_ID,), ("e1000e",)),
+    "nvme": Driver("nvme-vm", "block", (disk_systems.CONTROLLER,), modules=("nvme",)),
+    "e1000": Driver("e1000-vm", "net", (net_systems.COMPARED_ID,), modules=("e1000e",)),
 }
 PARTS = tuple(name for native, vm in DRIVER_VMS.items() for name in (native, vm.name))
 NET_WORKLOADS = [each for each in net.WORKLOADS if each.title.startswith(("TCP", "Request"))]
