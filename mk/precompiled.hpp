@@ -1,5 +1,5 @@
-// Parsed once for each flavour, which halves the build's time. clang-tidy reads each source without
-// this, and so finds a missing #include.
+// Parsed once for each flavour, which halves the time of the build and of clang-tidy. The SDK does
+// without it, so its example finds an #include that is missing in include/ or lib/.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -11,10 +11,13 @@
 #include <utility>
 
 #if __STDC_HOSTED__
+#include <cstring>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 #endif

@@ -27,7 +27,7 @@ flags.linux := $(common) -O2 -fno-exceptions -ffunction-sections -fdata-sections
 link.linux := -static -Wl,--gc-sections $(target_link)
 
 cxx.host = $(HOST_CXX)
-flags.host := $(common) -O1
+flags.host := $(common) -g1 -O1
 
 cxx.sanitized = $(HOST_CXX)
 flags.sanitized := $(common) -g1 \
@@ -41,7 +41,7 @@ objects = $(patsubst %,$(BUILD)/obj/$1/%.o,$2)
 differs = $(subst $1,,$2)$(subst $2,,$1)
 remember = $(if $(call differs,$(strip $(file <$1)),$(strip $2)),$(shell mkdir -p $(dir $1))$(file >$1,$2))
 
-precompiled = $(if $(filter kernel user sanitized,$1),$(BUILD)/obj/$1/precompiled.hpp)
+precompiled = $(if $(filter kernel user host sanitized,$1),$(BUILD)/obj/$1/precompiled.hpp)
 for_tidy = $(if $(call precompiled,$1),$(BUILD)/obj/$1/tidy.pch)
 
 define flavour_rules
@@ -50,7 +50,8 @@ $(BUILD)/obj/$1/flags: force
 
 $(BUILD)/obj/$1/precompiled.hpp: mk/precompiled.hpp $(BUILD)/obj/$1/flags | $$(prerequisites)
 	$$(call say,CXX,$$<)
-	$$(quiet)$$(cxx.$1) $$(language) $$(flags.$1) -x c++-header $$< -o $$@.gch
+	$$(quiet)$$(cxx.$1) $$(language) $$(flags.$1) -x c++-header $$< -o $$@.gch \
+	    $(if $(filter clang,$(TOOLCHAIN)),-fpch-instantiate-templates)
 	@cp $$< $$@
 
 $(BUILD)/obj/$1/%.cpp.o: %.cpp $(BUILD)/obj/$1/flags $(call precompiled,$1) | $$(prerequisites)
