@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cairn/x86.hpp>
+#include <optional>
 
 namespace cairn::kernel {
 
@@ -57,10 +58,13 @@ private:
 /// between the two can then show a difference.
 bool align_tsc(auto read_own, auto ask_boot_cpu, auto move_by) {
     constexpr unsigned most_rounds = 64, good_rounds_in_a_row = 8;
+    std::optional<u64> loss;  // A move can lose time. The error that it leaves shows how much.
     for (unsigned round = 0, good = 0; round < most_rounds; ++round) {
         u64 before = read_own(), answer = ask_boot_cpu(), took = read_own() - before;
         if (answer - before > took) {
-            move_by(answer - (before + took / 2));
+            u64 error = answer - (before + took / 2);
+            loss = loss ? *loss + error : 0;
+            move_by(error + *loss);
             good = 0;
         } else if (++good == good_rounds_in_a_row) {
             return true;

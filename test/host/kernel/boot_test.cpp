@@ -182,13 +182,13 @@ TEST_CASE_FIXTURE(VtX, "a core's VT-x may differ only in what the kernel does no
 
 TEST_CASE("a TSC that is out of step is moved, and one that cannot be is found out") {
     for (i64 start : {i64{0}, i64{5000}, i64{-5000}, i64{1} << 50, -(i64{1} << 50)}) {
-        for (bool can_move : {true, false}) {
+        for (auto [can_move, loss] : {std::pair(true, 0), {true, 2000}, {false, 0}}) {
             Random random(1);
             u64 now = 1000;
             i64 offset = start;
             auto later = [&] { return now += 50 + random.below(random.one_in(8) ? 3000 : 20); };
-            bool agrees = align_tsc([&] { return later() + offset; }, later,
-                                    [&](u64 ticks) { offset += can_move ? i64(ticks) : 0; });
+            auto move = [&](u64 ticks) { offset += can_move ? i64(ticks) - loss : 0; };
+            bool agrees = align_tsc([&] { return later() + offset; }, later, move);
             CHECK(agrees == (can_move || start == 0));
             CHECK((!agrees || std::abs(offset) <= (start ? 70 : 0)));
         }
