@@ -20,20 +20,21 @@ inline u64 await_event(u64 deadline = never) {
     return own_wakeup.down(deadline, DownFlags::drain).value_or(0);
 }
 
-/// Firmware names wrong interrupts, so this wakes at an interval until the first one has come.
+/// Firmware names wrong interrupts, so this wakes at an interval until several have come. One alone
+/// may be a stray edge from another device.
 class InterruptOrPoll {
 public:
     explicit InterruptOrPoll(u64 interval) : interval_(interval) {}
 
     void await(u64 deadline = never) {
-        if (await_event(polls_ ? std::min(deadline, read_tsc() + interval_) : deadline) &
-            bit(interrupt_badge))
-            polls_ = false;
+        u64 badges = await_event(awaited_ ? std::min(deadline, read_tsc() + interval_) : deadline);
+        if (awaited_ && (badges & bit(interrupt_badge)))
+            --awaited_;
     }
 
 private:
     u64 interval_;
-    bool polls_ = true;
+    unsigned awaited_ = 4;
 };
 
 }  // namespace cairn

@@ -68,6 +68,13 @@ InterruptRoute route_isa_interrupt(Bytes madt, u16 irq, InterruptFlags usual) {
     return route;
 }
 
+bool denies_keyboard_controller(Bytes fadt) {
+    constexpr u64 revision = 8, boot_flags = 109;
+    constexpr u8 has_8042 = 1 << 1;
+    auto flags = read_at<u8>(fadt, boot_flags);
+    return flags && fadt[revision] >= 3 && !(*flags & has_8042);
+}
+
 PowerRegisters read_power_registers(Bytes fadt) {
     using namespace fadt_offset;
     using Place = PowerRegisters::Place;

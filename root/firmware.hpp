@@ -41,6 +41,9 @@ struct PowerRegisters {
 
 PowerRegisters read_power_registers(Bytes fadt);
 
+/// Whether the FADT says that there is no 8042 (section 5.2.9.3). One of ACPI 1.0 cannot say so.
+bool denies_keyboard_controller(Bytes fadt);
+
 /// SLP_TYP for each of the two control registers.
 struct SleepTypes {
     u8 value[2];

@@ -42,6 +42,12 @@ WallClock read_wall_clock() {
     return {steady ? unix_time(*registers).value_or(0) : 0, read_tsc()};
 }
 
+// A BIOS, which leaves the screen in text mode, emulates one for USB whatever its FADT says.
+bool may_have_keyboard_controller() {
+    const ScreenInfo& screen = boot_info().console.screen;
+    return (screen.address && screen.is_text()) || !denies_keyboard_controller(find_table("FACP"));
+}
+
 bool fill_random(std::span<u8, 32> bytes) {
     if (!(cpuid(1).ecx & bit(30)))
         return false;

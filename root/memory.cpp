@@ -99,6 +99,8 @@ void Memory::map_ram() {
     });
     for (PhysicalRange range : std::span(boot_info().reserved, boot_info().reserved_count))
         free_.remove(range);
+    // A framebuffer in RAM can be in the map as free.
+    free_.remove({boot_info().console.screen.address, boot_info().console.screen.size()});
     free_.remove({ram_window_size, ~u64{0}});
 
     for (PhysicalRange range : free_.ranges()) {

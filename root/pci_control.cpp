@@ -7,8 +7,8 @@ namespace {
 
 /// These offer a function-level reset, and then hang or are not reset.
 constexpr u32 bad_function_resets[] = {0x1022'1487, 0x1022'148c, 0x1022'149c, 0x1022'1502,
-                                       0x1022'17f0, 0x1022'7901, 0x144d'a804, 0x14c3'0616, 0x14c3'7925,
-                                       0x8086'1502, 0x8086'1503};
+                                       0x1022'17f0, 0x1022'7901, 0x144d'a804, 0x14c3'0616,
+                                       0x14c3'7925, 0x8086'1502, 0x8086'1503};
 
 /// These NVMe drives answer in time after one, but do not start if they are used that soon.
 constexpr u32 slow_function_resets[] = {0x025e'f1ac, 0x8086'0953, 0x8086'0a54};
@@ -152,7 +152,9 @@ u64 Control::begin_reset(u64 now) {
     switch (reset_) {
     case Reset::function:
         write(express_ + express::device_control, device_control_ | express::reset);
-        return enter(Stage::recovering, now, std::ranges::count(slow_function_resets, id_) ? slow_reset_delay : reset_delay);
+        return enter(Stage::recovering, now,
+                     std::ranges::count(slow_function_resets, id_) ? slow_reset_delay
+                                                                   : reset_delay);
     case Reset::advanced:
         space_.write8(device_, advanced_ + advanced_features::control, advanced_features::reset);
         return enter(Stage::recovering, now, reset_delay);

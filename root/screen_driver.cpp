@@ -32,6 +32,7 @@ u64 ScreenDriver::supervise() {
     service_.watch(false);
     if (service_.is_due())
         service_.start([&](Process& process, ServiceStart life) { return furnish(process, life); });
+    terminal_.set_screen_given_up(!service_.life().is_alive() && service_.due() == never);
     return service_.due();
 }
 
@@ -42,8 +43,11 @@ Result<void> ScreenDriver::furnish(Process& process, ServiceStart life) const {
     start.screen = screen;
     if (life.life == 1)
         direct::shown().copy(start.text, sizeof(start.text) - 1);
-    TRY(process.grant_ports(ps2::data_port, 1));
-    TRY(process.grant_ports(ps2::command_port, 1));
+    start.may_have_keyboard = may_have_keyboard_;
+    if (may_have_keyboard_) {
+        TRY(process.grant_ports(ps2::data_port, 1));
+        TRY(process.grant_ports(ps2::command_port, 1));
+    }
     return process.map_shared(console_device_address, pages_around({screen.address, screen.size()}),
                               read_write);
 }

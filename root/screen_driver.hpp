@@ -2,6 +2,7 @@
 // never hold up the serial line.
 #pragma once
 
+#include "root/machine.hpp"
 #include "root/service.hpp"
 
 namespace cairn::root {
@@ -24,6 +25,7 @@ private:
     Memory& memory_;
     Terminal& terminal_;
     Service service_;
+    const bool may_have_keyboard_ = may_have_keyboard_controller();
 };
 
 }  // namespace cairn::root

@@ -60,10 +60,10 @@ void Terminal::write_line(std::string_view line) {
 bool Terminal::offer_to_screen(Bytes bytes) {
     if (!screen_ || !screen_->is_running())
         return false;
-    ByteRing& ring = channel(clients_.screen).input;
+    ByteRing& ring = channel(screen_client_).input;
     auto has_taken = [&] { return is_empty(ring); };
     return wait_until(milliseconds(patience_ms()), has_taken) &&
-           RingWriter(ring, signaller(clients_.screen)).write(bytes) &&
+           RingWriter(ring, signaller(screen_client_)).write(bytes) &&
            wait_until(milliseconds(patience_ms()), has_taken);
 }
 
@@ -101,7 +101,17 @@ u32 Terminal::add_guest(const Module& guest) {
 
 void Terminal::add_screen(u32 client, Process& driver) {
     screen_ = &driver;
-    clients_.screen = driver.is_loadable() ? client : 0;  // Or the console would wait for it.
+    clients_.screen = screen_client_ = client;
+}
+
+/// Without a UART the console goes at the screen's pace, so it must start anew to wait for nobody.
+void Terminal::set_screen_given_up(bool is_given_up) {
+    u32 client = is_given_up && !has_serial_ ? 0 : screen_client_;
+    if (std::exchange(clients_.screen, client) == client || !running_)
+        return;
+    seize();
+    life_.ended(End::killed, now_ms());
+    launch();
 }
 
 void Terminal::show_networks(PhysicalRange views, u32 first_client) {

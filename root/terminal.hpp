@@ -24,6 +24,7 @@ public:
 
     /// Makes a service's channel that of the screen, before `open`.
     void add_screen(u32 client, Process& driver);
+    void set_screen_given_up(bool is_given_up);
 
     /// Lets the console read the NetView of each instance of netsvc, before `open`.
     void show_networks(PhysicalRange views, u32 first_client);
@@ -106,7 +107,7 @@ private:
     Process* screen_ = nullptr;
     Watchdog serial_watchdog_, console_watchdog_;
     ConsoleStart clients_;
-    u32 managing_guest_ = 0;
+    u32 managing_guest_ = 0, screen_client_ = 0;
     PhysicalRange channels_{}, lasting_{}, net_views_{};
     const Selector wakeups_ = free_selectors.take(ConsoleStart::max_clients);
     const Selector signals_ = free_selectors.take(ConsoleStart::max_clients);

@@ -48,7 +48,7 @@ inline constexpr u8 flush = 0x00, write = 0x01, read = 0x02, write_zeroes = 0x08
 }  // namespace opcodes
 
 inline constexpr u32 queue_is_contiguous = 1 << 0, queue_interrupts = 1 << 1;  // 5.3, 5.4
-inline constexpr u32 medium_priority = 2 << 1;  // 5.4
+inline constexpr u32 medium_priority = 2 << 1;                                 // 5.4
 inline constexpr u32 feature_queue_count = 0x07;                               // 5.21.1.7
 inline constexpr u32 dataset_deallocate = 1 << 2;                              // 6.7
 inline constexpr u64 max_command_blocks = 0x1'0000, max_range_blocks = 0xffff'ffff;

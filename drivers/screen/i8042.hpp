@@ -13,19 +13,13 @@ public:
 
     /// Has scan code set 1 arrive with interrupts. Returns false if there is no controller.
     bool start() const {
-        constexpr u8 read_mode = 0x20, write_mode = 0x60, disable_keyboard = 0xad,
-                     disable_mouse = 0xa7, enable_keyboard = 0xae, start_scanning = 0xf4;
-        constexpr u8 keyboard_interrupt = 1 << 0, mouse_interrupt = 1 << 1, translate = 1 << 6;
-        if (status() == empty_bus || !write(ps2::command_port, disable_keyboard) ||
-            !write(ps2::command_port, disable_mouse))
+        constexpr u8 disable_keyboard = 0xad, disable_mouse = 0xa7, enable_keyboard = 0xae,
+                     start_scanning = 0xf4;
+        if (status() == empty_bus || !write(ps2::command_port, disable_keyboard))
             return false;
-        drain([](u8) {});
-        if (!write(ps2::command_port, read_mode) || !await(has_output, has_output))
-            return false;
-        u8 mode =
-            (port_read<u8>(ps2::data_port) & ~mouse_interrupt) | keyboard_interrupt | translate;
-        return write(ps2::command_port, write_mode) && write(ps2::data_port, mode) &&
-               write(ps2::command_port, enable_keyboard) && write(ps2::data_port, start_scanning);
+        if (write(ps2::command_port, disable_mouse))
+            set_mode();
+        return write(ps2::command_port, enable_keyboard) && write(ps2::data_port, start_scanning);
     }
 
     /// Gives `take` the keyboard's waiting bytes. Its answers to commands read as the release of
@@ -46,6 +40,18 @@ private:
     static constexpr u8 has_output = 1 << 0, is_busy = 1 << 1, empty_bus = 0xff;
 
     static u8 status() { return port_read<u8>(ps2::command_port); }
+
+    /// If the controller does not answer, it keeps the firmware's mode, and is polled.
+    void set_mode() const {
+        constexpr u8 read_mode = 0x20, write_mode = 0x60;
+        constexpr u8 keyboard_interrupt = 1 << 0, mouse_interrupt = 1 << 1, translate = 1 << 6;
+        drain([](u8) {});
+        if (!write(ps2::command_port, read_mode) || !await(has_output, has_output))
+            return;
+        u8 mode = port_read<u8>(ps2::data_port);
+        if (write(ps2::command_port, write_mode))
+            write(ps2::data_port, (mode & ~mouse_interrupt) | keyboard_interrupt | translate);
+    }
 
     /// For half a second at most, during which root's pings are answered.
     bool await(u8 mask, u8 wanted) const {

@@ -18,7 +18,7 @@ void component_main(Message*) {
         terminal.put(byte);
 
     Keymap keymap;
-    bool has_keyboard = I8042(start.tsc_hz).start();
+    bool has_keyboard = start.may_have_keyboard && I8042(start.tsc_hz).start();
     if (!has_keyboard)
         log("there is no PS/2 controller, so nothing can be typed at the screen");
 

@@ -50,15 +50,17 @@ void start_low_consoles(Bytes information) {
 }
 
 void greet(Bytes information) {
-    bool has_uart =
-        start_consoles(information, kernel_space::map_device, kernel_space::map_firmware);
+    auto map = [](Physical address, u64 size) {
+        bool exists = fits(address.value, size, bit(features.physical_bits));
+        return exists ? kernel_space::map_device(address, size) : nullptr;
+    };
+    bool has_uart = start_consoles(information, map, kernel_space::map_firmware);
     print("\r\n");
     if (!has_uart)
         log("no UART answers where console= says; correct that, or enable it in the firmware");
     if (Options::of(information).has_unknown_word)
-        log("ignoring a word of the kernel's command line; write console=com1, com2, none, 0x3e8 "
-            "or "
-            "03:00.0, baud=N, clock=N, screen=none, and panic=halt or reboot");
+        log("ignoring a word of the kernel's command line; write console=com1, com2, none, "
+            "0x3e8 or 03:00.0, baud=N, clock=N, screen=none, and panic=halt or reboot");
 }
 
 u64 random_number() {
@@ -109,7 +111,9 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
 
 [[noreturn, gnu::noinline]] void boot(Bytes loader_information, Physical address, Physical image) {
     PhysicalRange image_range{image.value, kernel_space::image_size()};
-    PhysicalRange in_use[] = {image_range, {address.value, loader_information.size()}};
+    ScreenInfo screen = screen_of(loader_information);
+    PhysicalRange in_use[] = {
+        image_range, {address.value, loader_information.size()}, {screen.address, screen.size()}};
     PhysicalRange pool = place_pool(loader_information, in_use).value_or(PhysicalRange{});
     if (!pool.size)
         panic("the modules leave no memory for the kernel; add memory or make them smaller");

@@ -4,12 +4,13 @@ import contextlib
 import json
 import re
 import struct
+from pathlib import Path
 
 import pytest
 
 from audit import differences, handed_out
 from cairn.emulator import Machine
-from cairn.image import grub_configuration
+from cairn.image import Module, grub_configuration
 from harness import QUIET, boot, boot_image, cairn, component, linux, system_file, with_services
 from screen import Screen
 from stand_ins import DATA, stand_in
@@ -102,6 +103,14 @@ def test_a_refused_guest_stays_on_a_screen_without_a_keyboard(tmp_path):
         shown = screen.expect(r"^\[root\] nothing is left to run")
         assert "[root] guest one: refused: this CPU has no virtualization" in shown
         assert "[screen] there is no PS/2 controller" in shown
+
+
+def test_a_screen_driver_that_cannot_start_holds_up_no_guest(tmp_path):
+    no_program = Module(Path(__file__), "screen")
+    talker = component("vmm", f"guest name=one kernel=data memory=4M -- {'x' * 2000}")
+    modules = with_services(no_program, DATA, talker, console="console attach=one")
+    with on_screen(tmp_path, modules) as (screen, _):
+        screen.expect(r"^\[root\] nothing is left to run")
 
 
 @pytest.mark.long

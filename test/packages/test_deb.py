@@ -157,3 +157,11 @@ def test_a_system_that_would_fill_boot_is_refused(machine, monkeypatch):
     with pytest.raises(RefusedError, match=r"needs \d+M more"):
         menu.update(options, Build(BUILD))
     assert not os.listdir(machine.copies)
+
+
+def test_boot_keeps_room_for_the_next_kernel(tmp_path):
+    assert menu.room_to_leave(tmp_path) == menu.RESERVE
+    for name, mebibytes in {"vmlinuz-1": 8, "initrd.img-1": 30, "initrd.img-2": 90}.items():
+        with (tmp_path / name).open("wb") as file:
+            file.truncate(mebibytes << 20)
+    assert menu.room_to_leave(tmp_path) == (8 + 2 * 90) << 20

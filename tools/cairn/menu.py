@@ -30,8 +30,17 @@ ENTRIES = "entries.cfg"
 DIGITS = 16
 COPY = re.compile(rf"[0-9a-f]{{{DIGITS}}}-")
 
-# What stays free in /boot: for grub.cfg, which is rewritten in place, and for the next initramfs.
+# What stays free in /boot at the least: for grub.cfg, which is rewritten in place.
 RESERVE = 64 * MEBIBYTE
+
+
+def room_to_leave(boot: Path) -> int:
+    """Debian's next kernel is as large as its last, and its initramfs is made beside the old."""
+
+    def largest(pattern: str) -> int:
+        return max((each.lstat().st_size for each in boot.glob(pattern)), default=0)
+
+    return whole_mebibytes(max(RESERVE, largest("vmlinuz-*") + 2 * largest("initrd.img-*")))
 
 
 def contents(module: Module) -> BinaryIO:
@@ -60,10 +69,11 @@ def copy_missing(folder: Path, files: Mapping[str, Module]) -> None:
 
     missing = {name: module for name, module in files.items() if not is_whole(folder / name)}
     size = sum(module.size for module in missing.values())
-    if missing and (lack := size + RESERVE - shutil.disk_usage(folder).free) > 0:
+    reserve = room_to_leave(folder.absolute().parent)
+    if missing and (lack := size + reserve - shutil.disk_usage(folder).free) > 0:
         raise RefusedError(
             f"{quoted(folder)} needs {format_size(whole_mebibytes(lack))} more, to take the system "
-            f"and leave {format_size(RESERVE)} free; make room, or move RAM disks to partitions"
+            f"and leave {format_size(reserve)} free; make room, or move RAM disks to partitions"
         )
     for name, module in missing.items():
         write(folder / name, module)

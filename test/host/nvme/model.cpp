@@ -42,7 +42,9 @@ u32 Model::read_register(u32 offset) {
     demand(clock_ >= rests_until_, "a drive that needs a rest is left alone");
     follow_clock();
     switch (offset) {
-    case 0x00: return (limits.understates_queues ? 0 : limits.queue_entries - 1) | 1 << 16 | u32(limits.ready_half_seconds) << 24;
+    case 0x00:
+        return (limits.understates_queues ? 0 : limits.queue_entries - 1) | 1 << 16 |
+               u32(limits.ready_half_seconds) << 24;
     case 0x04:
         return limits.stride_order | limits.has_nvm_commands << 5 | limits.min_page_order << 16 |
                4 << 20 | (limits.long_ready_half_seconds != 0) << 27;

@@ -51,7 +51,8 @@ struct Limits {
 };
 
 inline constexpr u8 flush = 0, write = 1, read = 2, write_zeroes = 8, discard = 9;
-inline constexpr u16 write_fault = 0x280, read_error = 0x281, not_ready = 0x82, do_not_retry = 0x4000;
+inline constexpr u16 write_fault = 0x280, read_error = 0x281, not_ready = 0x82,
+                     do_not_retry = 0x4000;
 
 /// A command that the host has rung the doorbell for.
 struct Job {

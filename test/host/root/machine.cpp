@@ -167,6 +167,14 @@ TEST_CASE("the FADT's wide fields win where they are usable") {
     CHECK(!read_power_registers({}).soft_off().is_usable());
 }
 
+TEST_CASE("only a FADT that has the flag can deny that there is an 8042") {
+    Blob fadt = table("FACP", 116).put(8, u8{3});
+    CHECK(denies_keyboard_controller(fadt));
+    CHECK(!denies_keyboard_controller(Blob(fadt).put(109, u8{2})));
+    CHECK(!denies_keyboard_controller(Blob(fadt).put(8, u8{1})));
+    CHECK(!denies_keyboard_controller({}));
+}
+
 TEST_CASE("the power button is served if it is fixed hardware, but not on a laptop") {
     Blob fadt = table("FACP", 116).put(46, u16{9}).put(56, u32{0x600});
     CHECK(read_power_registers(fadt).has_button);
