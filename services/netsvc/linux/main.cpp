@@ -86,7 +86,8 @@ private:
 };
 
 void Program::configure(std::span<const string_view> lines) {
-    static root::ModuleList list;
+    static root::Module room[root::max_modules];
+    root::ModuleList list(room);
     std::deque<string> kept{"", "file name=unused"};
     size_t first = kept.size();
     for (string_view line : lines)
