@@ -53,8 +53,10 @@ test-compiled: $(filter-out $(BUILD)/guest/%,$(products))
 test-other-toolchain: | $(prerequisites)
 	@$(MAKE) BUILD=$(BUILD)/$(other_toolchain) TOOLCHAIN=$(other_toolchain) test-compiled
 
+# One worker more than there are cores uses the time in which tests wait for their guests' timers.
 pytest = CAIRN_BUILD=$(BUILD) CAIRN_OTHER_BUILD=$(BUILD)/$(other_toolchain) \
-    $(venv)/bin/pytest -p no:cacheprovider --numprocesses auto --dist loadgroup $(PYTEST_FLAGS)
+    $(venv)/bin/pytest -p no:cacheprovider --numprocesses $$(($$(nproc) + 1)) \
+    --dist loadgroup $(PYTEST_FLAGS)
 
 test-python: test-programs $(venv)/.installed
 	$(quiet)$(pytest) test/python

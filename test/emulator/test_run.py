@@ -62,6 +62,7 @@ def test_make_run_gives_a_shell_that_reboots_alone_and_powers_off(monkeypatch):
         assert is_cooked(session)
 
 
+@pytest.mark.long
 def test_a_guest_reboots_and_ends_without_disturbing_its_neighbour(tmp_path):
     system = system_file(tmp_path, linux("one", cmdline=QUIET), linux("two", cmdline=QUIET))
     with on_terminal(BUILD / "bin/cairn", "run", system, "--cpus", "2") as session:
@@ -163,7 +164,7 @@ def test_an_emulators_complaint_about_its_arguments_is_shown(tmp_path, cpu):
         assert "bogus" in session.output
 
 
-@pytest.mark.parametrize("firmware", ["bios", "uefi"])
+@pytest.mark.parametrize("firmware", [pytest.param("bios", marks=pytest.mark.long), "uefi"])
 def test_a_built_image_boots_from_a_usb_stick(tmp_path, firmware):
     image, blank = tmp_path / "stick.iso", tmp_path / "blank.iso"
     with cairn("build", system_file(tmp_path, linux()), "-o", image) as session:

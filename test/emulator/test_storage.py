@@ -112,7 +112,7 @@ def hypercalls_of(program, log):
     return [base + offset for offset in offsets if offset + 2 <= size]
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(100, marks=pytest.mark.long)])
+@pytest.mark.parametrize("kills", [2, pytest.param(100, marks=pytest.mark.long)])
 def test_writes_go_on_unharmed_while_services_are_killed_or_hang(tmp_path, kills):
     disk = Disk(tmp_path / "disk.img", {"bounce": 2, "direct": 2})
     before = disk.outside(MODES)

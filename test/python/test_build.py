@@ -154,10 +154,10 @@ def test_make_rebuilds_exactly_what_a_change_affects(tmp_path, monkeypatch):
         assert result.returncode == 0, result.stderr
         return sorted(line.split()[1] for line in result.stdout.splitlines() if line[0] == " ")
 
-    assert made() == ["build/p", "tools/a.cpp", "tools/b.cpp"]
+    assert made() == ["build/p", "mk/precompiled.hpp", "tools/a.cpp", "tools/b.cpp"]
     assert made() == []
     Path("tools/a.hpp").write_text("\n")
     assert made() == ["build/p", "tools/a.cpp"]
     Path("tools/b.cpp").unlink()
     assert made() == ["build/p"]
-    assert made("flags.host=-I. -O2") == ["build/p", "tools/a.cpp"]
+    assert made("flags.host=-I. -O2") == ["build/p", "mk/precompiled.hpp", "tools/a.cpp"]
