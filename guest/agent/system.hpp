@@ -1,6 +1,7 @@
 // Linux's descriptors and its small text files, with errors as drivers have them.
 #pragma once
 
+#include "guest/agent/file.hpp"
 #include "lib/log.hpp"
 #include "lib/platform.hpp"
 #include <cerrno>
@@ -22,28 +23,6 @@ Outcome<T> checked(T result, std::string_view action, std::string_view object = 
     log("cannot {}{}{}: {}", action, object.empty() ? "" : " ", object, strerror(errno));
     return Ending::failed;
 }
-
-/// Owns a descriptor.
-class File {
-public:
-    explicit File(int descriptor = -1) : descriptor_(descriptor) {}
-    File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-
-    File& operator=(File&& other) noexcept {
-        std::swap(descriptor_, other.descriptor_);
-        return *this;
-    }
-
-    ~File() {
-        if (descriptor_ >= 0)
-            close(descriptor_);
-    }
-
-    operator int() const { return descriptor_; }
-
-private:
-    int descriptor_;
-};
 
 Outcome<File> open_file(const std::string& path, int flags);
 

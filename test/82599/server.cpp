@@ -3,6 +3,7 @@
 // descriptors of sockets. A violation ends it with status 1. SIGRTMIN pulls the cable or puts it
 // back, and the next signal does so with the module. Unlike others, these are never merged.
 
+#include "guest/agent/file.hpp"
 #include "test/82599/configuration.hpp"
 #include "test/82599/dma_space.hpp"
 #include "test/82599/wire.hpp"
@@ -60,27 +61,7 @@ T checked(T result, const char* action) {
     return result;
 }
 
-class File {
-public:
-    File() = default;
-    explicit File(int descriptor) : descriptor_(descriptor) {}
-    File(File&& other) noexcept { *this = std::move(other); }
-
-    File& operator=(File&& other) noexcept {
-        std::swap(descriptor_, other.descriptor_);
-        return *this;
-    }
-
-    ~File() {
-        if (descriptor_ >= 0)
-            close(descriptor_);
-    }
-
-    int get() const { return descriptor_; }
-
-private:
-    int descriptor_ = -1;
-};
+using cairn::agent::File;
 
 struct Message {
     Header header;
@@ -172,10 +153,10 @@ private:
     /// QEMU gives a vector its descriptor only when it is first unmasked.
     void interrupt(unsigned vector) override {
         pending_ &= ~bit(vector);
-        if (vectors_[vector].get() < 0)
+        if (vectors_[vector] < 0)
             pending_ |= bit(vector);
         else
-            checked(eventfd_write(vectors_[vector].get(), 1), "signalling an interrupt");
+            checked(eventfd_write(vectors_[vector], 1), "signalling an interrupt");
     }
 
     void power_on() {
@@ -252,12 +233,12 @@ private:
         if (message.files.empty())
             return;
         struct stat status;
-        checked(fstat(message.files[0].get(), &status), "fstat");
+        checked(fstat(message.files[0], &status), "fstat");
         std::span<u8>& memory = memories_[{status.st_dev, status.st_ino}];
         if (memory.empty()) {
             size_t size = size_t(status.st_size);
             void* start =
-                mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, message.files[0].get(), 0);
+                mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, message.files[0], 0);
             checked(start == MAP_FAILED ? -1 : 0, "mapping the machine's memory");
             memory = {static_cast<u8*>(start), size};
         }
