@@ -8,7 +8,8 @@ namespace cairn::agent {
 
 class File {
 public:
-    explicit File(int descriptor = -1) : descriptor_(descriptor) {}
+    File() = default;
+    explicit File(int descriptor) : descriptor_(descriptor) {}
     File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
 
     File& operator=(File&& other) noexcept {
@@ -24,7 +25,7 @@ public:
     operator int() const { return descriptor_; }
 
 private:
-    int descriptor_;
+    int descriptor_ = -1;
 };
 
 }  // namespace cairn::agent
