@@ -66,7 +66,8 @@ test-emulator: test-programs test-other-toolchain $(venv)/.installed
 
 # A kernel that meets undefined behaviour executes UD2, and so panics with a backtrace.
 test-ubsan: | $(prerequisites)
-	@$(MAKE) BUILD=$(BUILD)/ubsan UBSAN=1 test-emulator
+	@$(MAKE) BUILD=$(BUILD)/ubsan UBSAN=1 test-emulator \
+	    PYTEST_FLAGS='-m "not long and not counts_instructions" $(PYTEST_FLAGS)'
 
 coverage: | $(prerequisites)
 	@mkdir -p $(BUILD)/coverage && find $(BUILD)/coverage -name '*.gcda' -delete

@@ -93,7 +93,9 @@ trap_entry:
     swapgs
 1:  lfence                  /* No speculation with the wrong GS. */
     mov %rsp, %rdi
+    push %rdi               /* The frame has 23 words, and C++ wants an even number. */
     call handle_trap
+    pop %rdi
     load_registers
     add $144, %rsp
     iretq

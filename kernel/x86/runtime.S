@@ -29,7 +29,7 @@ function memset
 
 function __stack_chk_fail
     mov $smashed, %rdi
-    call panic_from_assembly
+    jmp panic_from_assembly
 
 function __cxa_pure_virtual
     ud2

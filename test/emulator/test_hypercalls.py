@@ -100,6 +100,7 @@ def test_the_reference_covers_the_headers() -> None:
     assert errors == set(enumerators("result.hpp", "Error"))
 
 
+@pytest.mark.counts_instructions
 @pytest.mark.parametrize("cpu", CPUS)
 def test_a_portal_call_and_reply_take_at_most_140_instructions(cpu: str) -> None:
     with boot([Module(BUILD / "test/portal-bench")], Machine(cpu=cpu, icount=True)) as session:

@@ -336,7 +336,7 @@ void revoke_while_in_use(Range range, const auto& use) {
             {.domain = holder.domain,
              .placement = {cpu, 0, u32(events)},
              .priority = 1,
-             .quantum = milliseconds(1) / 4});
+             .quantum = milliseconds(1)});  // Longer than loading a port bitmap under UBSan.
         await([&] { return holder.has_used.load(); });
     }
     check(depth >= max_depth - 2);  // The test's own range is already derived.
