@@ -43,9 +43,12 @@ WallClock read_wall_clock() {
 }
 
 // A BIOS, which leaves the screen in text mode, emulates one for USB whatever its FADT says.
-bool may_have_keyboard_controller() {
+bool has_keyboard_controller() {
+    constexpr u8 empty_bus = 0xff;
     const ScreenInfo& screen = boot_info().console.screen;
-    return (screen.address && screen.is_text()) || !denies_keyboard_controller(find_table("FACP"));
+    bool is_bios = screen.address && screen.is_text();
+    return (is_bios || !denies_keyboard_controller(find_table("FACP"))) &&
+           port_read<u8>(ps2::command_port) != empty_bus;
 }
 
 bool fill_random(std::span<u8, 32> bytes) {

@@ -31,7 +31,7 @@ struct WallClock {
 WallClock read_wall_clock();
 
 /// If not, its ports must be left alone: some machines hang on them.
-bool may_have_keyboard_controller();
+bool has_keyboard_controller();
 
 /// Returns false if the CPU has no generator that works.
 bool fill_random(std::span<u8, 32> bytes);

@@ -79,20 +79,19 @@ void report_hardware(const Power& power) {
     });
     u16 core_count = make_placer(false).core_count();
     Devices devices(memory);
-    log_hardware_report(
-        {.boot = boot_info(),
-         .multiboot = multiboot_information(),
-         .processor = Processor(),
-         .virtualization_problem = virtualization_problem(),
-         .core_count = core_count,
-         .free_memory = memory.free_bytes(),
-         .tables = {signatures, count},
-         .fadt = find_table("FACP"),
-         .has_sleep_types = power.find_sleep_types().has_value(),
-         .has_date = read_wall_clock().unix_seconds != 0,
-         .has_keyboard = may_have_keyboard_controller() && port_read<u8>(ps2::command_port) != 0xff,
-         .devices = devices.inventory(),
-         .modules = list->modules()});
+    log_hardware_report({.boot = boot_info(),
+                         .multiboot = multiboot_information(),
+                         .processor = Processor(),
+                         .virtualization_problem = virtualization_problem(),
+                         .core_count = core_count,
+                         .free_memory = memory.free_bytes(),
+                         .tables = {signatures, count},
+                         .fadt = find_table("FACP"),
+                         .has_sleep_types = power.find_sleep_types().has_value(),
+                         .has_date = read_wall_clock().unix_seconds != 0,
+                         .has_keyboard = has_keyboard_controller(),
+                         .devices = devices.inventory(),
+                         .modules = list->modules()});
 }
 
 }  // namespace

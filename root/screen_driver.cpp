@@ -22,7 +22,10 @@ ScreenDriver::ScreenDriver(Memory& memory, Terminal& terminal, size_t module)
 void ScreenDriver::open() {
     service_.open(must(memory_.take(sizeof(ServiceControl)), "make the screen's control"), 1);
     service_.process().set_share(shares::screen);
-    if (auto routed = terminal_.route_irq(service_.process(), service_.client(), ps2::irq); !routed)
+    if (!has_keyboard_)
+        log("screen: there is no PS/2 controller, so nothing can be typed there");
+    else if (auto routed = terminal_.route_irq(service_.process(), service_.client(), ps2::irq);
+             !routed)
         log("screen: irq {} cannot be used ({}), so the keyboard is polled", ps2::irq,
             routed.error());
     supervise();
@@ -43,8 +46,8 @@ Result<void> ScreenDriver::furnish(Process& process, ServiceStart life) const {
     start.screen = screen;
     if (life.life == 1)
         direct::shown().copy(start.text, sizeof(start.text) - 1);
-    start.may_have_keyboard = may_have_keyboard_;
-    if (may_have_keyboard_) {
+    start.may_have_keyboard = has_keyboard_;
+    if (has_keyboard_) {
         TRY(process.grant_ports(ps2::data_port, 1));
         TRY(process.grant_ports(ps2::command_port, 1));
     }

@@ -25,7 +25,7 @@ private:
     Memory& memory_;
     Terminal& terminal_;
     Service service_;
-    const bool may_have_keyboard_ = may_have_keyboard_controller();
+    const bool has_keyboard_ = has_keyboard_controller();
 };
 
 }  // namespace cairn::root

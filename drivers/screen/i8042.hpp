@@ -11,11 +11,11 @@ class I8042 {
 public:
     explicit I8042(u64 tsc_hz) : millisecond_(tsc_hz / 1000) {}
 
-    /// Has scan code set 1 arrive with interrupts. Returns false if there is no controller.
+    /// Has scan code set 1 arrive with interrupts. Returns false if the controller is stuck.
     bool start() const {
         constexpr u8 disable_keyboard = 0xad, disable_mouse = 0xa7, enable_keyboard = 0xae,
                      start_scanning = 0xf4;
-        if (status() == empty_bus || !write(ps2::command_port, disable_keyboard))
+        if (!write(ps2::command_port, disable_keyboard))
             return false;
         if (write(ps2::command_port, disable_mouse))
             set_mode();
@@ -37,7 +37,7 @@ public:
     }
 
 private:
-    static constexpr u8 has_output = 1 << 0, is_busy = 1 << 1, empty_bus = 0xff;
+    static constexpr u8 has_output = 1 << 0, is_busy = 1 << 1;
 
     static u8 status() { return port_read<u8>(ps2::command_port); }
 

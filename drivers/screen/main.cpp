@@ -19,8 +19,8 @@ void component_main(Message*) {
 
     Keymap keymap;
     bool has_keyboard = start.may_have_keyboard && I8042(start.tsc_hz).start();
-    if (!has_keyboard)
-        log("there is no PS/2 controller, so nothing can be typed at the screen");
+    if (start.may_have_keyboard && !has_keyboard)
+        log("the PS/2 controller does not answer, so nothing can be typed at the screen");
 
     RingReader to_show(console_channel().input, console_wakeup);
     RingWriter typed(console_channel().output, console_wakeup);

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import struct
 from pathlib import Path
 
@@ -35,8 +34,7 @@ def build_image(system):
 
 def test_the_screen_alone_is_a_console_that_can_be_restarted(tmp_path):
     with on_screen(tmp_path, ECHO) as (screen, session):
-        shown = screen.expect(r"^\[one/vmm\] dirty")
-        assert re.search(r"(?m)^\[kernel\] Cairn at", shown)
+        screen.expect(r"^\[kernel\] Cairn at(.*\n)*\[one/vmm\] dirty")
         screen.type("Hello")
         screen.press("left")
         screen.press("left")
@@ -45,7 +43,8 @@ def test_the_screen_alone_is_a_console_that_can_be_restarted(tmp_path):
 
         screen.command("m")
         screen.type("list\n")
-        assert re.search(r"(?m)^serial +\w+ +off", screen.expect(r"^screen +\w+ +running"))
+        screen.expect(r"^screen +\w+ +running")
+        screen.expect(r"^serial +\w+ +off")
         screen.type("kill console\n")
         screen.expect(r"^\[root\] console: killed\n(.*\n)*cairn>")
         screen.type("kill screen\n")
@@ -93,16 +92,16 @@ def test_a_panic_at_boot_is_on_the_screen(tmp_path, arguments, cause):
 
 def test_a_refused_module_list_stays_on_the_screen(tmp_path):
     with on_screen(tmp_path, with_services(SCREEN)) as (screen, _):
-        shown = screen.expect(r"^\[root\] nothing is left to run")
-        assert re.search(r"(?s)\[kernel\] Cairn at.*\[root\] module 0: there is no guest", shown)
+        screen.expect(r"^\[root\] nothing is left to run")
+        screen.expect(r"(?s)\[kernel\] Cairn at.*\[root\] module 0: there is no guest")
 
 
 def test_a_refused_guest_stays_on_a_screen_without_a_keyboard(tmp_path):
     arguments = ("-cpu", "EPYC,-svm,check=off", "-machine", "i8042=off")
     with on_screen(tmp_path, ECHO, *arguments) as (screen, _):
-        shown = screen.expect(r"^\[root\] nothing is left to run")
-        assert "[root] guest one: refused: this CPU has no virtualization" in shown
-        assert "[screen] there is no PS/2 controller" in shown
+        screen.expect(r"^\[root\] nothing is left to run")
+        screen.expect(r"^\[root\] guest one: refused: this CPU has no virtualization")
+        screen.expect(r"^\[root\] screen: there is no PS/2 controller")
 
 
 def test_a_screen_driver_that_cannot_start_holds_up_no_guest(tmp_path):
@@ -191,8 +190,8 @@ def test_one_image_gives_a_shell_on_a_machine_without_legacy_devices(
     with boot_image(image, machine) as session:
         screen.expect("^guest:~#")
         screen.type("uname -sr; echo $((6 * 7))\n")
-        shown = screen.expect("^Linux .*\n42\nguest:~#")
-        assert "guest linux: started on CPU 5" in shown
+        screen.expect("^Linux .*\n42\nguest:~#")
+        screen.expect("guest linux: started on CPU 5")
         screen.monitor("screendump", filename=str(tmp_path / "shell.png"), format="png")
         screen.type("poweroff -f\n")
         assert session.wait() == 0
