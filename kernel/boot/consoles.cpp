@@ -1,5 +1,7 @@
 #include "kernel/boot/consoles.hpp"
 
+#include "kernel/x86/pci_ports.hpp"
+
 #include <algorithm>
 #include <cairn/acpi.hpp>
 #include <cairn/x86.hpp>
@@ -26,21 +28,19 @@ UartInfo uart_at(u64 address) {
     return uart;
 }
 
-/// PCI Local Bus 3.0, sections 3.2.2.3.2 and 6.2. Firmware may have left its decoding off.
+/// PCI Local Bus 3.0, section 6.2. Firmware may have left its decoding off.
 UartInfo uart_of_function(Device device) {
-    constexpr u16 address_port = 0xcf8, data_port = 0xcfc, communication_class = 0x07;
-    constexpr u32 command = 0x04, class_code = 0x08, first_bar = 0x10, is_ports = 1, is_wide = 4;
-    auto read = [&](u32 offset) {
-        port_write<u32>(address_port, 1U << 31 | device << 8 | offset);
-        return port_read<u32>(data_port);
-    };
+    constexpr u8 command = 0x04, class_code = 0x08, first_bar = 0x10;
+    constexpr u32 communication_class = 0x07, is_ports = 1, is_wide = 4;
+    auto read = [&](u8 offset) { return port_read<u32>(select_pci_register(device, offset)); };
     u64 bar = read(first_bar);
     if ((bar & (is_ports | is_wide)) == is_wide)
         bar |= u64{read(first_bar + 4)} << 32;
     UartInfo uart = uart_at(align_down(bar, bar & is_ports ? 4 : 16));
     if (read(class_code) >> 24 != communication_class || !uart.address)
         return {};
-    port_write<u16>(data_port, read(command) | (bar & is_ports ? 1 : 2));
+    u16 port = select_pci_register(device, command);
+    port_write<u16>(port, port_read<u32>(port) | (bar & is_ports ? 1 : 2));
     return uart;
 }
 
@@ -82,7 +82,7 @@ UartInfo choose_uart(const Options& options, Bytes spcr) {
                                            : uart_of_spcr(spcr);
     uart.baud = options.baud ?: uart.baud;
     uart.clock_hz = options.clock_hz ?: uart.clock_hz;
-    return fits(uart.address, uart.size(), bit(52)) ? uart : UartInfo{};
+    return fits(uart.address, uart.size(), physical_limit) ? uart : UartInfo{};
 }
 
 ScreenInfo screen_of(Bytes boot_information) {
@@ -109,7 +109,7 @@ ScreenInfo screen_of(Bytes boot_information) {
         bool is_known =
             screen.is_text() ? mode.type == text : has_colours && screen.pixel_size <= 4;
         if (is_known && columns && rows && screen.columns * cell_size <= screen.pitch &&
-            screen.size() <= 256 * MiB && fits(screen.address, screen.size(), bit(52)))
+            screen.size() <= 256 * MiB && fits(screen.address, screen.size(), physical_limit))
             found = screen;
     });
     return found;

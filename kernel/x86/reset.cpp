@@ -4,6 +4,7 @@
 #include "kernel/memory/kernel_space.hpp"
 #include "kernel/x86/apic.hpp"
 #include "kernel/x86/instructions.hpp"
+#include "kernel/x86/pci_ports.hpp"
 
 #include <atomic>
 #include <cairn/acpi.hpp>
@@ -46,16 +47,13 @@ void wait(u64 ticks) {
 }
 
 void write_register(acpi::ResetRegister reset) {
-    constexpr u16 pci_address = 0xcf8, pci_data = 0xcfc;
     auto [place, value] = reset;
     if (mapped_register) {
         *mapped_register = value;
     } else if (place.space == Space::port) {
         port_write<u8>(u16(place.address), value);
     } else {
-        port_write<u32>(pci_address,
-                        1U << 31 | place.pci_function() << 8 | (place.pci_offset() & 0xfc));
-        port_write<u8>(pci_data + (place.pci_offset() & 3), value);
+        port_write<u8>(select_pci_register(place.pci_function(), place.pci_offset()), value);
     }
 }
 
