@@ -1,7 +1,8 @@
-"""Counts the instructions of Cairn's fast paths, beside KVM's. See docs/performance.md."""
+"""Counts the instructions of Cairn's paths and of whole workloads, beside KVM's."""
 
 import argparse
 import dataclasses
+import itertools
 import json
 import re
 import subprocess
@@ -23,10 +24,15 @@ import net_trusted
 import paths
 import systems
 import tracing
+import workload_chart
+import workload_tables
+import workloads
 from cairn.build import Build
 from cairn.errors import CairnError
+from counts import ROUNDS
 from systems import EXITS, PORTAL, BenchError, Costs
 from tables import table
+from workload_tables import Result
 
 DOCUMENT = Path(__file__).resolve().parents[2] / "docs/performance.md"
 EMULATORS = {"amd": "QEMU, AMD-V", "intel": "Bochs, VT-x"}
@@ -65,6 +71,13 @@ SUITES = {
     "drivers": Suite(drivers.PARTS, drivers.measure, drivers.sections),
 }
 SUITE_PARTS = (*SUITES, *(f"{name}-{part}" for name in SUITES for part in SUITES[name].parts))
+
+GROUPS: list[workloads.Group[Any]] = []
+WORKLOAD_PARTS = (
+    "workloads",
+    *(group.name for group in GROUPS),
+    *(group.part(each) for group in GROUPS for each in group.workloads),
+)
 
 
 @dataclass
@@ -185,24 +198,53 @@ def versions(build: Build) -> str:
     return f"QEMU {qemu}, Bochs {bochs} and Linux {linux} gave these.\nCompiler: {compiler}."
 
 
-def update_document(sections: dict[str, str]) -> None:
-    text = DOCUMENT.read_text()
+def update_document(sections: dict[str, str], document: Path = DOCUMENT) -> None:
+    text = document.read_text()
     for name, content in sections.items():
         before, start, rest = text.partition(f"<!-- {name} -->\n")
         _, end, after = rest.partition("<!-- end -->")
         if not end:
-            raise BenchError(f"{DOCUMENT} has lost its <!-- {name} --> section")
+            raise BenchError(f"{document} has lost its <!-- {name} --> section")
         text = f"{before}{start}{content}\n{end}{after}"
-    DOCUMENT.write_text(text)
+    document.write_text(text)
 
 
 def chosen_parts(suite: str, only: str | None) -> list[str]:
     return [part for part in SUITES[suite].parts if only in (None, suite, f"{suite}-{part}")]
 
 
-def run(build: Build, cpu: str | None, only: str | None) -> int:
+def workload_results(only: str | None, fresh: dict[str, workloads.Record]) -> list[Result]:
+    """What was not measured just now comes from the records."""
+
+    def result(group: workloads.Group[Any], workload: workloads.Workload) -> Result:
+        part = group.part(workload)
+        tenth = (result(group, w) for w in group.workloads if w.name == workload.tenfold_of)
+        return Result(workload, workloads.load(part) | fresh.get(part, {}), next(tenth, None))
+
+    return [result(group, each) for group in GROUPS for each in group.chosen(only)]
+
+
+def run_workloads(build: Build, only: str | None, chosen: Sequence[str], rounds: int) -> list[str]:
+    """Gives the targets that are missed."""
+    fresh: dict[str, workloads.Record] = {}
+    for group, system in itertools.product(GROUPS, chosen):
+        taken = workloads.measure(build, group, group.chosen(only), system, rounds)
+        for part in taken:
+            fresh.setdefault(part, {})[system] = taken[part]
+            if rounds == ROUNDS:
+                workloads.save(part, workloads.load(part) | fresh[part])
+    results = workload_results(only, fresh)
+    print(*filter(None, workload_tables.sections(results).values()), sep="\n\n")
+    if rounds == ROUNDS:
+        recorded = workload_results(None, {})
+        update_document(workload_tables.sections(recorded), workloads.RECORDS.with_suffix(".md"))
+        (workloads.RECORDS / "chart.svg").write_text(workload_chart.chart(recorded))
+    return [*workload_tables.misses(results)]
+
+
+def run_paths(build: Build, cpu: str | None, only: str | None) -> list[str]:
+    """Gives the targets that are missed."""
     output = build.folder / "bench"
-    output.mkdir(exist_ok=True)
     cpus = [cpu] if cpu else [*EMULATORS]
     results = measure(build, [] if only in SUITE_PARTS else cpus, only)
     found = {
@@ -227,7 +269,17 @@ def run(build: Build, cpu: str | None, only: str | None) -> int:
         update_document(devices[only])
 
     missed = [line for result in results.items() for line in misses(*result)]
-    missed += [line for name, suite in SUITES.items() for line in suite.misses(found[name])]
+    return missed + [line for name, suite in SUITES.items() for line in suite.misses(found[name])]
+
+
+def run(build: Build, options: argparse.Namespace) -> int:
+    (build.folder / "bench").mkdir(exist_ok=True)
+    only, missed = options.only, []
+    if only not in WORKLOAD_PARTS:
+        missed += run_paths(build, options.cpu, None if only == "paths" else only)
+    if only in (None, *WORKLOAD_PARTS) and options.cpu != "intel":
+        chosen = [each for each in workloads.TITLES if options.system in (None, each)]
+        missed += run_workloads(build, only, chosen, options.rounds)
     for line in missed:
         print(line, file=sys.stderr)
     return 1 if missed else 0
@@ -237,13 +289,25 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
     parser.add_argument("--cpu", choices=EMULATORS, help="use only this emulator")
-    parts = ("cairn", "load", "kvm", *SUITE_PARTS)
+    parts = ("cairn", "load", "kvm", "paths", *SUITE_PARTS, *WORKLOAD_PARTS)
     parser.add_argument("--only", choices=parts, help="measure only this part")
+    parser.add_argument(
+        "--system",
+        choices=(*workloads.TITLES, "none"),
+        help="run workloads only there, and take the other systems' figures from the records",
+    )
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        choices=range(1, ROUNDS + 1),
+        default=ROUNDS,
+        help=f"for each workload; with fewer than {ROUNDS}, nothing is recorded",
+    )
     arguments = parser.parse_args()
-    if arguments.cpu == "intel" and arguments.only in SUITE_PARTS:
+    if arguments.cpu == "intel" and arguments.only in (*SUITE_PARTS, *WORKLOAD_PARTS):
         parser.error(f"only QEMU can measure {arguments.only}; leave out --cpu")
     try:
-        return run(Build(arguments.build.resolve()), arguments.cpu, arguments.only)
+        return run(Build(arguments.build.resolve()), arguments)
     except (BenchError, CairnError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 2

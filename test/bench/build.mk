@@ -22,20 +22,24 @@ include test/guests/rules.mk
 $(call test_guest,exits,64,multiboot2,test/bench/exits.cpp test/bench/loops.S)
 $(call component,$(BUILD)/bench/decisions,test/bench/decisions.cpp)
 
-bench_exits := test/guests/exits test/portal-bench test/wake-bench bench/decisions
+# What each suite or group needs, by the first word of --only.
+bench_cairn := test/guests/exits test/portal-bench test/wake-bench bench/decisions
+bench_load := $(bench_cairn)
+bench_kvm := test/guests/exits bench/kvm-host guest/vmlinuz guest/lib/modules
+bench_boot := test/guests/exits
 bench_disk := bin/cairn boot/blksvc boot/nvme bench/disk-client.img guest/vmlinuz guest/lib/modules
 bench_net := $(addprefix boot/,netsvc e1000 ixgbe virtio-net) bin/82599-model qemu-11 \
     bench/net-client.img bench/net-generic.img
+bench_interrupts := bench/net-generic.img
 bench_trusted := boot/netsvc boot/e1000 bench/net-trusted.img
 bench_drivers := $(addprefix boot/,netsvc e1000 agent) bench/net-generic.img $(bench_disk)
-bench_needs := $(or $(if $(filter --only=disk%,$(BENCH_FLAGS)),$(bench_disk)), \
-    $(if $(filter --only=boot%,$(BENCH_FLAGS)),test/guests/exits), \
-    $(if $(filter --only=net%,$(BENCH_FLAGS)),$(bench_net)), \
-    $(if $(filter --only=interrupts%,$(BENCH_FLAGS)),bench/net-generic.img), \
-    $(if $(filter --only=drivers%,$(BENCH_FLAGS)),$(bench_drivers)), \
-    $(if $(filter --only=trusted%,$(BENCH_FLAGS)),$(bench_trusted)), \
-    $(if $(filter --only=cairn --only=load,$(BENCH_FLAGS)),$(bench_exits)), \
-    $(bench_exits) bench/kvm-host $(bench_disk) $(bench_net) $(bench_trusted) $(bench_drivers))
+bench_paths := $(bench_cairn) $(bench_kvm) $(bench_disk) $(bench_net) $(bench_trusted) \
+    $(bench_drivers)
+
+bench_workloads :=
+
+bench_only := $(firstword $(subst -, ,$(patsubst --only=%,%,$(filter --only=%,$(BENCH_FLAGS)))))
+bench_needs := $(or $(bench_$(bench_only)),$(bench_paths) $(bench_workloads))
 
 .PHONY: run-bench
 run-bench: $(addprefix $(BUILD)/,boot/kernel boot/root boot/console boot/serial boot/vmm \

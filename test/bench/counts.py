@@ -20,6 +20,8 @@ EXIT_NAMES = {
     0x7C: "MSR",
     0x400: "MMIO",
 }
+EXIT_REASONS = (*EXIT_NAMES.values(), "other")
+INJECTED = "injected"
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,13 @@ class Round:
 
     instructions: int
     exits: dict[str, float]
+    injected: float  # Interrupts.
 
     @staticmethod
     def of(operations: float, instructions: int, exits: Counter[str]) -> "Round":
         each = {name: round(count / operations, 3) for name, count in exits.most_common()}
-        return Round(round(instructions / operations), each)
+        injected = each.pop(INJECTED, 0)
+        return Round(round(instructions / operations), each, injected)
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,11 @@ Costs = dict[str, dict[str, Cost]]  # By system, and then by workload.
 
 
 def exits_in(log: str) -> Counter[str]:
+    """Also counts the interrupts that were injected, which `Round.of` sets apart."""
     codes = re.findall(r"^vmexit\((\w+),", log, re.MULTILINE)
-    return Counter(EXIT_NAMES.get(int(code, 16), "other") for code in codes)
+    exits = Counter(EXIT_NAMES.get(int(code, 16), "other") for code in codes)
+    exits[INJECTED] = log.count("): INTR")
+    return exits
 
 
 def exit_rows(costs: Costs, titles: Mapping[str, str]) -> Rows:
@@ -79,7 +86,7 @@ def exit_rows(costs: Costs, titles: Mapping[str, str]) -> Rows:
             continue
         exits = [cost.exits for cost in by_workload.values()]
         rows.append([f"**{titles[system]}**", *(f"{sum(each.values()):.2f}" for each in exits)])
-        for reason in (*EXIT_NAMES.values(), "other"):
+        for reason in EXIT_REASONS:
             counts = [each.get(reason, 0) for each in exits]
             if max(counts) >= 0.05:
                 rows.append([reason, *(f"{count:z.2f}" for count in counts)])

@@ -14,7 +14,7 @@ from cairn.build import Build
 from cairn.errors import find_program
 from cairn.kernel_modules import Modules
 from cairn.pvh import unpacked_kernel
-from counts import Cost, Costs
+from counts import Cost, Costs, Round
 from systems import GUEST_MEMORY, BenchError, Linux
 
 FIRMWARE = ("seabios/bios-256k.bin", "qemu/linuxboot_dma.bin", "qemu/pvh.bin", "qemu/kvmvapic.bin")
@@ -79,6 +79,13 @@ def persist(
                     raise
                 print(f"Booting KVM again: {error}", file=sys.stderr)
     return None
+
+
+def credited(taken: Round) -> Round:
+    """Leaves out the exit for each injected interrupt's EOI, which a paravirtual one could save."""
+    eois = max(min(taken.injected, taken.exits.get("MSR", 0)), 0)
+    exits = taken.exits | {"MSR": round(taken.exits.get("MSR", 0) - eois, 3)}
+    return Round(taken.instructions - round(MSR_CREDIT * eois), exits, taken.injected)
 
 
 def credit(cost: Cost) -> int:

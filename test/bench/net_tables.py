@@ -6,7 +6,7 @@ import kvm
 from counts import RECOVERY_TARGET, exit_rows
 from net import FULL_FRAME, FULL_FRAMES, SMALL_FRAMES, SYSTEMS, WORKLOADS, Figures, Workload
 from paths import DEAR
-from tables import Rows, table
+from tables import Rows, table, verdict
 
 TITLES = {"bare": "Bare Linux", "kvm": "KVM", "cairn": "Cairn"}
 SHARE_TARGET = 0.5
@@ -28,10 +28,6 @@ def added(figures: Figures, system: str, workload: Workload) -> int:
 
 def meets_share(figures: Figures, workload: Workload) -> bool:
     return added(figures, "cairn", workload) <= SHARE_TARGET * added(figures, "kvm", workload)
-
-
-def verdict(is_met: bool) -> str:
-    return "met" if is_met else "**missed**"
 
 
 def by_workload(title: str, rows: Rows, workloads: Sequence[Workload] = WORKLOADS) -> str:

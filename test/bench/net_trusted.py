@@ -13,9 +13,9 @@ from counts import ROUNDS, Cost, Spread, exit_rows
 from net import GO_ON, Workload
 from net_peer import Messages, Turn
 from net_systems import COMPARED_NIC, System
-from net_tables import by_workload, verdict
+from net_tables import by_workload
 from systems import Linux
-from tables import Rows, table
+from tables import Rows, table, verdict
 
 TITLES = {"bare": "Bare Linux", "virtio": "Guest with virtio-net", "program": "Trusted program"}
 PARTS = tuple(TITLES)

@@ -17,3 +17,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str | int | None]]) -> 
         rule = "-" * (width - 1) + ":"
         columns.append([text.rjust(width) for text in (column[0], rule, *column[1:])])
     return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "**missed**"
