@@ -85,7 +85,7 @@ private:
     /// A guest's `pci` comes before every driver.
     const Module* taker_of(const pci::Entry& entry) const {
         auto names_it = [&](const Module::Function& wanted) {
-            return wanted.address ? wanted.address == entry.device : wanted.id == entry.id();
+            return wanted.names(entry.device, entry.id());
         };
         for (const Module& module : modules) {
             if (module.role == Role::guest &&

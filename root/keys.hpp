@@ -72,6 +72,10 @@ struct Module {
 
         bool operator==(const Function&) const = default;
 
+        bool names(Device device, u32 device_id) const {
+            return address ? address == device : id == device_id;
+        }
+
         Text<16> text() const {
             return address ? pci_name(*address) : Text<16>("{:04x}:{:04x}", id >> 16, u16(id));
         }

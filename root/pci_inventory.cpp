@@ -200,7 +200,7 @@ Result<Entry*, Refusal> Inventory::find_free(const Module::Function& wanted) con
     size_t count = 0;
     Text<128> addresses;
     for (Entry& entry : entries_) {
-        if (wanted.address ? entry.device != wanted.address : entry.id() != wanted.id)
+        if (!wanted.names(entry.device, entry.id()))
             continue;
         found = &entry;
         if (++count <= max_guest_functions + 1)
