@@ -27,6 +27,7 @@ from cairn.protocol import Request
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CAIRN_BUILD", SOURCE / "build")).resolve()
+OTHER_BUILD = Path(os.environ.get("CAIRN_OTHER_BUILD", BUILD / "clang")).resolve()
 CPUS = ("amd", "intel")
 STAND_IN = BUILD / "test/root/stand-in"
 PROMPT = "guest:~# "

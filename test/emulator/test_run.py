@@ -5,13 +5,13 @@ import re
 import signal
 import subprocess
 import termios
-from pathlib import Path
 
 import pytest
 
 from cairn.emulator import Machine
 from harness import (
     BUILD,
+    OTHER_BUILD,
     PATIENCE_SECONDS,
     PROMPT,
     QUIET,
@@ -27,7 +27,6 @@ from harness import (
 )
 from stand_ins import stand_in_table
 
-OTHER_BUILD = Path(os.environ.get("CAIRN_OTHER_BUILD", BUILD / "clang")).resolve()
 ATTENTION = "\x1d"
 LOCAL_FLAGS = 3
 
