@@ -13,7 +13,7 @@ from cairn.image import Module
 from cairn.module_list import encode_command_line
 from cairn.wire import ATTENTION, Decoder, Text
 from harness import BUILD, CPUS, PATIENCE_SECONDS, QUIET, boot, component, with_services
-from test_hypercalls import OTHER_NUMBER, documented_outcomes, hypercall_names
+from hypercalls import OTHER_NUMBER, documented_outcomes, hypercall_names
 
 SEED = 1
 ENDING = r"guest {}: (powered off|crashed.*|refused.*)"

@@ -2,13 +2,20 @@
 
 import functools
 import re
-from dataclasses import dataclass
 
 import pytest
 
 from cairn.emulator import QEMU_CPU, Machine
 from cairn.image import Module
-from harness import BUILD, CPUS, SOURCE, boot
+from harness import BUILD, CPUS, boot
+from hypercalls import (
+    OTHER_NUMBER,
+    Run,
+    documented_outcomes,
+    enumerators,
+    hypercall_names,
+    reference_rows,
+)
 
 pytestmark = pytest.mark.xdist_group("hypercalls")
 
@@ -20,22 +27,6 @@ MACHINES = {
         arguments=["-cpu", QEMU_CPU.replace("+svm", "-svm"), "-device", "pci-bridge,chassis_nr=1"],
     ),
 }
-OTHER_NUMBER = "any other number"
-
-
-@dataclass(frozen=True)
-class Run:
-    """What test/hypercalls/runner.cpp printed."""
-
-    output: str
-
-    def tests(self, verdict: str) -> set[str]:
-        return set(re.findall(rf"^{verdict} (.*)$", self.output, re.MULTILINE))
-
-    def outcomes(self) -> set[tuple[str, str]]:
-        names = [*hypercall_names(), OTHER_NUMBER]
-        found = re.findall(r"^outcome (\d+) (\w+)$", self.output, re.MULTILINE)
-        return {(names[int(number)], status) for number, status in found}
 
 
 @functools.cache
@@ -43,29 +34,6 @@ def run_on(machine: str) -> Run:
     with boot([Module(BUILD / "test/hypercall-suite")], MACHINES[machine]) as session:
         session.expect("\nend\n")
         return Run(session.output)
-
-
-def enumerators(header: str, name: str) -> list[str]:
-    text = (SOURCE / "include/cairn" / header).read_text()
-    body = text.split(f"enum class {name} ")[1].split("};")[0]
-    return re.findall(r"^    (\w+)[ ,]", body, re.MULTILINE)
-
-
-def hypercall_names() -> list[str]:
-    return enumerators("abi.hpp", "Hypercall")
-
-
-def reference_rows() -> list[tuple[str, str, str]]:
-    """The number, name and errors of each row of the reference's summary."""
-    summary = (SOURCE / "docs/hypercalls.md").read_text().split("## Summary")[1].split("\n#")[0]
-    rows = [line.replace("`", "").split("|")[1:-1] for line in summary.splitlines() if "|" in line]
-    return [(row[0].strip(), row[1].strip(), row[-1]) for row in rows[2:]]
-
-
-def documented_outcomes() -> set[tuple[str, str]]:
-    return {(name, "success") for name in hypercall_names()} | {
-        (name, error.strip()) for _, name, errors in reference_rows() for error in errors.split(",")
-    }
 
 
 @pytest.mark.parametrize("machine", MACHINES)
@@ -98,10 +66,3 @@ def test_the_reference_covers_the_headers() -> None:
     assert [row[:2] for row in reference_rows()] == [*numbered, ("", OTHER_NUMBER)]
     errors = {status for _, status in documented_outcomes()} - {"success"}
     assert errors == set(enumerators("result.hpp", "Error"))
-
-
-@pytest.mark.counts_instructions
-@pytest.mark.parametrize("cpu", CPUS)
-def test_a_portal_call_and_reply_take_at_most_140_instructions(cpu: str) -> None:
-    with boot([Module(BUILD / "test/portal-bench")], Machine(cpu=cpu, icount=True)) as session:
-        assert 0 < int(session.expect(re.compile(r"portal_call (\d+)\n"))[1]) <= 140

@@ -8,7 +8,7 @@ import pytest
 from cairn.emulator import Machine
 from cairn.image import Module
 from harness import BUILD, boot
-from test_hypercalls import Run
+from hypercalls import Run
 
 pytestmark = pytest.mark.xdist_group("iommu")
 

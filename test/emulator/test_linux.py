@@ -8,19 +8,13 @@ from dataclasses import dataclass
 import pytest
 
 from harness import BUILD, CPUS, PROMPT, QUIET, Monitor, Session, cairn, linux, shell, system_file
+from linux_log import assert_clean_log
 
 MACHINES = {
     "qemu-bios": ["--cpus", "2"],
     "qemu-uefi": ["--firmware", "uefi"],
     "bochs": ["--cpu", "intel"],
 }
-# Linux warns of the CPU model's "Speculative Return Stack Overflow" with or without a hypervisor.
-# It also distrusts the TSCs of several AMD CPUs unless they are invariant, which QEMU's are not.
-TROUBLE = re.compile(
-    r"Oops|BUG:|(?<!Stack Overflow: )WARNING: |Call Trace|"
-    r"unchecked MSR|Firmware Bug|ACPI.*Error"
-    r"|unstable(?! due to TSCs unsynchronized)"
-)
 HOSTILE_COMMAND_LINE = (
     "console=ttyS0 a=\"b  c\" d='e' f=$g;halt ${h} i=\\j\\\\ }{ #k l=%41,m -drive n=é|&<>`o`\t-- p "
 )
@@ -37,13 +31,6 @@ class Booted:
     machine: str
     session: Session
     started: float
-
-
-def assert_clean_log(session):
-    log = shell(session, "dmesg")
-    assert "Linux version" in log
-    assert [line for line in log.splitlines() if TROUBLE.search(line)] == []
-    assert shell(session, "cat /proc/sys/kernel/tainted") == "0"
 
 
 @pytest.fixture(

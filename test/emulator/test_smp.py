@@ -24,8 +24,8 @@ from harness import (
     shell,
     system_file,
 )
+from linux_log import assert_clean_log
 from small_guests import channels, guest, modules
-from test_linux import assert_clean_log
 
 GIBIBYTE = 1 << 30
 
