@@ -22,6 +22,7 @@ import net
 import net_tables
 import net_trusted
 import paths
+import servers
 import systems
 import tracing
 import workload_chart
@@ -72,7 +73,7 @@ SUITES = {
 }
 SUITE_PARTS = (*SUITES, *(f"{name}-{part}" for name in SUITES for part in SUITES[name].parts))
 
-GROUPS: list[workloads.Group[Any]] = []
+GROUPS: list[workloads.Group[Any]] = [servers.GROUP]
 WORKLOAD_PARTS = (
     "workloads",
     *(group.name for group in GROUPS),

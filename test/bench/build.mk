@@ -11,12 +11,29 @@ $(call initrd,$(BUILD)/bench/disk-client.img,--add /bin/disk-client=$(BUILD)/ben
 $(call program,$(BUILD)/bench/net-client,linux,test/bench/net_client.cpp)
 with_net_client := --add /bin/net-client=$(BUILD)/bench/net-client
 $(call initrd,$(BUILD)/bench/net-client.img,$(with_net_client),$(BUILD)/bench/net-client)
-on_generic := $(with_net_client) --kernel $(firstword $(generic_kernel)) --module e1000e
-$(call initrd,$(BUILD)/bench/net-generic.img,$(on_generic) --module macvtap --module vhost_net, \
+on_generic := --kernel $(firstword $(generic_kernel)) --module e1000e
+with_vhost := --module macvtap --module vhost_net
+generic_module := $(BUILD)/test/linux/amd64/cairn.ko
+with_module := --add /lib/cairn.ko=$(generic_module)
+$(call initrd,$(BUILD)/bench/net-generic.img,$(on_generic) $(with_net_client) $(with_vhost), \
     $(BUILD)/bench/net-client $(generic_kernel))
 $(call initrd,$(BUILD)/bench/net-trusted.img, \
-    curl $(on_generic) --add /lib/cairn.ko=$(BUILD)/test/linux/amd64/cairn.ko, \
-    $(addprefix $(BUILD)/,bench/net-client test/linux/amd64/cairn.ko) $(generic_kernel))
+    curl $(on_generic) $(with_net_client) $(with_module), \
+    $(BUILD)/bench/net-client $(generic_module) $(generic_kernel))
+
+$(BUILD)/bench/srv:
+	@mkdir -p $@.partial
+	$(quiet)head -c 512 /dev/urandom >$@.partial/small
+	$(quiet)head -c 512K /dev/urandom >$@.partial/large
+	@chmod -R a+rX $@.partial && mv $@.partial $@
+$(call initrd,$(BUILD)/bench/servers.img, \
+    redis-server redis-tools memcached nginx $(on_generic) $(with_vhost) $(with_module) \
+    --add /etc/nginx/nginx.conf=test/bench/nginx.conf --add /srv=$(BUILD)/bench/srv, \
+    test/bench/nginx.conf $(BUILD)/bench/srv $(generic_module) $(generic_kernel))
+$(BUILD)/bench/redis-benchmark: $(BUILD)/bench/servers.img
+	@rm -rf $@ && mkdir $@
+	$(quiet)cd $@ && ../../guest/initrd/bin/busybox cpio -id -F ../$(<F) \
+	    usr/bin/redis-benchmark '*lib/x86_64-linux-gnu/*' 2>/dev/null
 
 include test/guests/rules.mk
 $(call test_guest,exits,64,multiboot2,test/bench/exits.cpp test/bench/loops.S)
@@ -36,7 +53,8 @@ bench_drivers := $(addprefix boot/,netsvc e1000 agent) bench/net-generic.img $(b
 bench_paths := $(bench_cairn) $(bench_kvm) $(bench_disk) $(bench_net) $(bench_trusted) \
     $(bench_drivers)
 
-bench_workloads :=
+bench_servers := boot/netsvc boot/e1000 bench/servers.img bench/redis-benchmark
+bench_workloads := $(bench_servers)
 
 bench_only := $(firstword $(subst -, ,$(patsubst --only=%,%,$(filter --only=%,$(BENCH_FLAGS)))))
 bench_needs := $(or $(bench_$(bench_only)),$(bench_paths) $(bench_workloads))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import kvm
 import net_recovery
@@ -11,11 +12,13 @@ import profiles
 from cairn.build import NIC_DRIVER_OF, Build
 from cairn.sizes import MEBIBYTE
 from counts import ROUNDS, Cost, Costs, Round, exits_in
-from net_peer import SEGMENT, Messages, Peer, Turn
+from net_peer import Messages, Peer, Turn
 from net_recovery import Recovery
 from net_systems import COMPARED_NIC, KVM_SETTINGS, System, linux
+from net_tcp import SEGMENT
 from paths import Program, count_dear
 from probe import Probe
+from server_peer import Callers
 
 SYSTEMS = ("bare", "kvm", "cairn")
 PARTS = (*SYSTEMS, "82599", "virtio")
@@ -81,7 +84,7 @@ class Figures:
     recovery: dict[str, Recovery] = field(default_factory=dict)
 
 
-def run(probe: Probe, peer: Peer, turns: int) -> tuple[int, str]:
+def run(probe: Probe, peer: Peer | Callers, turns: int) -> tuple[int, str]:
     """Gives the instructions that they took, and QEMU's log of that time."""
     start = probe.instructions_at_rest()
     probe.new_log()
@@ -161,7 +164,8 @@ def measure_bare(build: Build, figures: Figures) -> None:
 
 
 def measure_kvm(build: Build, figures: Figures) -> None:
-    kvm.persist(lambda: net_systems.under_kvm(build), lambda system: continue_kvm(system, figures))
+    boot = partial(net_systems.under_kvm, build, linux(build))
+    kvm.persist(boot, partial(continue_kvm, figures=figures))
 
 
 def measure_cairn(build: Build, figures: Figures) -> None:

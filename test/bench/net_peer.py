@@ -1,4 +1,4 @@
-"""Takes turns with net_client.cpp, over UDP or over as much of TCP as a perfect wire needs.
+"""Takes turns with net_client.cpp, over UDP or TCP.
 
 It speaks only while the machine is at rest, and then says all of a turn at once. So batches are
 the same however fast or busy the host is.
@@ -12,20 +12,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from net_tcp import Connection
 from net_wire import PEER, Packet, Wire
 from systems import BenchError
 
 UDP_HEADER = struct.Struct("!HHH2x")
-TCP_HEADER = struct.Struct("!HHIIBBH4x")
-SYN, PUSH, ACK = 0x02, 0x08, 0x10
-SEGMENT = 1460
-SEGMENT_OPTION = struct.pack("!BBH", 2, 4, SEGMENT)
 
-# Linux fills no more than half of the largest window that it has seen with one packet.
-WINDOW, WINDOW_OPTION = 0xFFFF, bytes([1, 3, 3, 2])
-
-FIRST_PORT = 5000
-ports = itertools.count(FIRST_PORT)
+ports = itertools.count(5000)
 
 
 @dataclass(frozen=True)
@@ -110,46 +103,20 @@ class TcpPeer(Peer):
 
     def __init__(self, wire: Wire, turn: Turn) -> None:
         super().__init__(wire, turn)
-        self._unread = b""
-        self._next = self._expected = self._acknowledged = 0
-
-    def _segment(self, flags: int, data: bytes = b"", options: bytes = b"") -> Packet:
-        length = (TCP_HEADER.size + len(options)) // 4
-        numbers = (self._next % 2**32, self._expected % 2**32)
-        header = TCP_HEADER.pack(self.port, self._client_port, *numbers, length << 4, flags, WINDOW)
-        self._next += len(data) + bool(flags & SYN)
-        self._acknowledged = self._expected
-        return Packet(socket.IPPROTO_TCP, header + options + data)
+        self._connection = Connection(self.port)
 
     def _say(self, messages: Sequence[bytes]) -> None:
-        """A turn fits the window that Linux starts with."""
-        stream = b"".join(messages)
-        *full, last = (stream[at : at + SEGMENT] for at in range(0, len(stream), SEGMENT))
-        segments = [self._segment(ACK, each) for each in full]
-        self._wire.send([*segments, self._segment(ACK | PUSH, last)])
+        self._wire.send(self._connection.send(b"".join(messages)))
 
     def _next_message(self) -> bytes:
-        size = self._turn.sent.size
-        while len(self._unread) < size:
-            if self._acknowledged != self._expected:
-                self._wire.send([self._segment(ACK)])
+        size, unread = self._turn.sent.size, self._connection.unread
+        while len(unread) < size:
+            self._wire.send(self._connection.acknowledge())
             for segment in self._arrivals(socket.IPPROTO_TCP):
-                self._take(segment)
-        message, self._unread = self._unread[:size], self._unread[size:]
+                self._wire.send(self._connection.take(segment))
+        message = bytes(unread[:size])
+        del unread[:size]
         return message
-
-    def _take(self, segment: bytes) -> None:
-        _, _, sequence, _, length, flags, _ = TCP_HEADER.unpack_from(segment)
-        if flags & SYN:
-            self._next, self._expected = 0, sequence + 1
-            self._wire.send([self._segment(SYN | ACK, options=SEGMENT_OPTION + WINDOW_OPTION)])
-            return
-        repeated = (self._expected - sequence) % 2**32
-        if repeated >= 2**31:
-            raise BenchError("a TCP segment is missing on the wire")
-        new = segment[4 * (length >> 4) + repeated :]
-        self._unread += new
-        self._expected += len(new)
 
 
 @contextlib.contextmanager

@@ -27,7 +27,12 @@ COMPARED_NIC, COMPARED_ID = "e1000e", "8086:10d3"
 COMMAND_LINE = f"{COUNTED_COMMAND_LINE} init_on_alloc=0 hardened_usercopy=off"
 
 # TCP would otherwise size its packets and probe for losses by how long the host takes to answer.
-TCP_SETTINGS = ("congestion_control=reno", "min_tso_segs=64", "early_retrans=0")
+TCP_SETTINGS = (
+    "congestion_control=reno",
+    "min_tso_segs=64",
+    "early_retrans=0",
+    "slow_start_after_idle=0",
+)
 
 # The niceness of vhost's thread, and the device's options. Each setting is a NIC of the one guest.
 # A nice thread waits until the guest halts, and then finds a whole batch.
@@ -45,9 +50,10 @@ class System:
     wire: Wire
     channel: str = ""
 
-    def shell(self, line: str) -> None:
+    def shell(self, line: str, *, is_long: bool = False) -> None:
         self.wire.probe.say(f"{line} && echo done'' || echo FAILED'': in the shell\n")
-        self.wire.probe.await_output()
+        if not is_long:
+            self.wire.probe.await_output()
         self.wire.probe.expect(self.channel, "done\n")
 
     def start(self) -> None:
@@ -93,7 +99,7 @@ def bare(guest: Linux) -> Iterator[System]:
         yield system
 
 
-def kvm_host(build: Build) -> Linux:
+def kvm_host(build: Build, guest: Linux) -> Linux:
     """Macvtap joins the guest to the NIC with no bridge, queueing discipline or firewall."""
     commands = ["ip link set eth0 up", "sysctl -qw net.core.default_qdisc=noqueue"]
     devices, renices = [], []
@@ -113,12 +119,12 @@ def kvm_host(build: Build) -> Linux:
     threads = "set -- $(pidof vhost-$$ | xargs -n1 | sort -n)"
     started = f"until {threads}; [ $# = {len(KVM_SETTINGS)} ]; do sleep 0.1; done"
     commands.append(f"({started}; {' && '.join(renices)} && echo reniced) &")
-    return kvm.host(build, linux(build), commands, devices)
+    return kvm.host(build, guest, commands, devices)
 
 
 @contextlib.contextmanager
-def under_kvm(build: Build) -> Iterator[System]:
-    with boot(kvm_host(build)) as wire:
+def under_kvm(build: Build, guest: Linux) -> Iterator[System]:
+    with boot(kvm_host(build, guest)) as wire:
         wire.probe.expect("", PROMPT)
         wire.probe.say(kvm.START)
         wire.probe.expect("", "reniced\n")
@@ -149,11 +155,11 @@ def cairn(build: Build, guest: Linux, nic: str = COMPARED_NIC) -> AbstractContex
 
 
 @contextlib.contextmanager
-def trusting(build: Build, guest: Linux, paths: Sequence[str]) -> Iterator[System]:
-    """Cairn with a guest that has no NIC, and in which these programs may reach the peer."""
+def trusting(build: Build, guest: Linux, trusted: Sequence[Trusted]) -> Iterator[System]:
+    """Cairn with a guest that has no NIC, and in which these programs are trusted."""
     programs = Programs(guest.initrd)
-    for number, path in enumerate(paths):
-        programs.add(Trusted(path, connect=(f"{PEER}:{net_peer.FIRST_PORT}-65535",)), number)
+    for number, each in enumerate(trusted):
+        programs.add(each, number)
     services = [
         build.nic_driver(NIC_DRIVER_OF[COMPARED_NIC]),
         build.component("netsvc", f"network name=lan address={CLIENT}/24 gateway={PEER}"),
@@ -162,4 +168,17 @@ def trusting(build: Build, guest: Linux, paths: Sequence[str]) -> Iterator[Syste
     image = systems.linux_guest_image(build, "trusted", services, "network=lan", guest)
     with in_guest(image) as system:
         system.shell("insmod /lib/cairn.ko")
+        yield system
+
+
+@contextlib.contextmanager
+def connected(
+    build: Build, name: str, guest: Linux, trusted: Sequence[Trusted]
+) -> Iterator[System]:
+    """Bare Linux, Cairn with virtio-net or Cairn with trusted programs, ready for the peer."""
+    if name == "trusted":
+        with trusting(build, guest, trusted) as system:
+            yield system
+        return
+    with bare(guest) if name == "bare" else cairn(build, guest) as system, system.using_nic(0):
         yield system

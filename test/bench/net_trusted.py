@@ -1,19 +1,21 @@
 """Sets a trusted program beside bare Linux and a guest with virtio-net."""
 
-import contextlib
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 import net
 import net_systems
 import net_tables
 from cairn.build import Build
+from cairn.trusted_programs import Trusted
 from counts import ROUNDS, Cost, Spread, exit_rows
 from net import GO_ON, Workload
 from net_peer import Messages, Turn
 from net_systems import COMPARED_NIC, System
 from net_tables import by_workload
+from net_wire import PEER
 from systems import Linux
 from tables import Rows, table, verdict
 
@@ -34,17 +36,11 @@ class Figures(net.Figures):
     starts: dict[str, dict[str, Spread]] = field(default_factory=dict)
 
 
-@contextlib.contextmanager
-def boot(build: Build, part: str) -> Iterator[System]:
+def boot(build: Build, part: str) -> AbstractContextManager[System]:
     files = build.product("guest/generic/vmlinuz"), build.product("bench/net-trusted.img")
     linux = Linux(*files, net_systems.COMMAND_LINE)
-    if part == "program":
-        with net_systems.trusting(build, linux, ["/bin/net-client", CURL]) as system:
-            yield system
-        return
-    booting = net_systems.bare(linux) if part == "bare" else net_systems.cairn(build, linux)
-    with booting as system, system.using_nic(0):
-        yield system
+    programs = [Trusted(each, connect=(f"{PEER}:*",)) for each in ("/bin/net-client", CURL)]
+    return net_systems.connected(build, "trusted" if part == "program" else part, linux, programs)
 
 
 def count_starts(system: System, command: str, count: int) -> Spread:

@@ -2,16 +2,18 @@
 
 import contextlib
 import itertools
+import select
 import socket
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from probe import Probe
-from systems import BenchError
+from systems import PATIENCE_SECONDS, BenchError
 
 PEER, CLIENT = "192.0.2.1", "192.0.2.2"
 PEER_MAC = bytes.fromhex("020000000001")
+BROADCAST = bytes.fromhex("ffffffffffff")
 ADDRESSES = socket.inet_aton(PEER) + socket.inet_aton(CLIENT)
 MTU = 1500
 SHORTEST_FRAME = 60
@@ -49,35 +51,58 @@ class Wire:
     def __init__(self, probe: Probe, cable: socket.socket) -> None:
         self.probe = probe
         self._cable = cable
-        self._unread = b""
+        self._unread = bytearray()
         self._fragments = b""
         self._client_mac = b""
         self._numbers = itertools.count()
 
     def send(self, packets: Sequence[Packet]) -> None:
-        self._send_frames(IPV4, [self._with_ip_header(packet) for packet in packets])
+        if packets:
+            self._send_frames(IPV4, [self._with_ip_header(packet) for packet in packets])
+
+    def find_client(self) -> None:
+        """Asks for its address by ARP until the link is up, so that we can speak first."""
+        self._client_mac = BROADCAST
+        question = ARP_REQUEST + PEER_MAC + ADDRESSES[:4] + bytes(6) + ADDRESSES[4:]
+        for _ in range(PATIENCE_SECONDS):
+            self._send_frames(ARP, [question])
+            if select.select([self._cable], [], [], 1)[0]:
+                self.receive()
+            if self._client_mac != BROADCAST:
+                return
+        raise BenchError(f"{CLIENT} does not answer ARP")
 
     def receive(self) -> list[Packet]:
         """Waits for a frame, and then until the machine has done all that it can without us."""
         self.probe.await_readable(self._cable)
         self.probe.instructions_at_rest()
-        with contextlib.suppress(BlockingIOError):
-            while data := self._cable.recv(1 << 20, socket.MSG_DONTWAIT):
-                self._unread += data
-            raise BenchError("the emulator has left the wire")
+        # The emulator keeps what the cable has no room for, and passes it on before it answers.
+        while self._drain():
+            self.probe.instructions()
         packets = []
         for frame in self._frames():
             kind, body = frame[12:14], frame[14:]
-            if kind == ARP and body.startswith(ARP_REQUEST) and body[24:28] == ADDRESSES[:4]:
+            if kind == ARP and body[24:28] == ADDRESSES[:4]:
                 self._client_mac = frame[6:12]
-                self._send_frames(ARP, [ARP_REPLY + PEER_MAC + ADDRESSES[:4] + body[8:18]])
+                if body.startswith(ARP_REQUEST):
+                    self._send_frames(ARP, [ARP_REPLY + PEER_MAC + ADDRESSES[:4] + body[8:18]])
             elif kind == IPV4 and frame.startswith(PEER_MAC) and (packet := self._read_ip(body)):
                 packets.append(packet)
         return packets
 
+    def _drain(self) -> bool:
+        """Whether there was anything on the cable."""
+        before = len(self._unread)
+        with contextlib.suppress(BlockingIOError):
+            while data := self._cable.recv(1 << 20, socket.MSG_DONTWAIT):
+                self._unread += data
+            raise BenchError("the emulator has left the wire")
+        return len(self._unread) > before
+
     def _frames(self) -> Iterator[bytes]:
         while len(self._unread) >= (end := 4 + int.from_bytes(self._unread[:4])):
-            frame, self._unread = self._unread[4:end], self._unread[end:]
+            frame = bytes(self._unread[4:end])
+            del self._unread[:end]
             yield frame
 
     def _send_frames(self, kind: bytes, bodies: Sequence[bytes]) -> None:
