@@ -4,11 +4,9 @@ import argparse
 import dataclasses
 import itertools
 import json
-import re
-import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,39 +19,23 @@ import load
 import net
 import net_tables
 import net_trusted
-import paths
+import round_trips
 import servers
-import systems
-import tracing
 import workload_chart
 import workload_tables
 import workloads
 from cairn.build import Build
 from cairn.errors import CairnError
 from counts import ROUNDS
-from systems import EXITS, PORTAL, BenchError, Costs
-from tables import table
+from systems import BenchError
 from workload_tables import Result
 
 DOCUMENT = Path(__file__).resolve().parents[2] / "docs/performance.md"
-EMULATORS = {"amd": "QEMU, AMD-V", "intel": "Bochs, VT-x"}
-ROWS = {
-    "uart_read": ("Port read, UART", 400),
-    "uart_write": ("Port write, UART", 400),
-    "pic_read": ("Port read, PIC", 400),
-    "cpuid_leaf": ("CPUID, leaf 1", 500),
-    "mmio_read": ("MMIO read, I/O APIC", 900),
-    PORTAL: ("Portal call and reply", 140),
-}
-OVERHEAD_TARGET_KIB = 2048
-LATENCY_TARGET = 20_000
-CROWD_ROWS = {**{name: ROWS[name][0] for name in EXITS}, load.SWITCH: "Switch between threads"}
-GUEST_ALIAS = 256 << 30  # As in exits.cpp.
 
 
 @dataclass(frozen=True)
 class Suite:
-    """Benchmarks that only QEMU can run. `measure` takes some of the `parts`."""
+    """Benchmarks of single paths. `measure` takes some of the `parts`."""
 
     parts: Sequence[str]
     measure: Callable[[Build, Sequence[str]], Any]
@@ -62,7 +44,10 @@ class Suite:
 
 
 SUITES = {
-    "boot": Suite(boots.PARTS, boots.measure, boots.sections, boots.misses),
+    **{
+        name: Suite(module.PARTS, module.measure, module.sections, module.misses)
+        for name, module in {"exits": round_trips, "load": load, "boot": boots}.items()
+    },
     "disk": Suite(disk.SYSTEMS, disk.measure, disk_tables.sections, disk_tables.misses),
     "net": Suite(net.PARTS, net.measure, net_tables.sections, net_tables.misses),
     **{
@@ -81,124 +66,6 @@ WORKLOAD_PARTS = (
 )
 
 
-@dataclass
-class Figures:
-    """All that is measured on one emulator."""
-
-    cairn: Costs = field(default_factory=dict)
-    kvm_kernel: Costs = field(default_factory=dict)
-    kvm_user: Costs = field(default_factory=dict)
-    overhead_kib: int | None = None
-    dear: dict[str, dict[str, int]] = field(default_factory=dict)
-    alone: Costs = field(default_factory=dict)
-    in_crowd: Costs = field(default_factory=dict)
-    latency: load.Latency | None = None
-
-
-def trace_paths(build: Build, cpu: str, exits: Path, portal: Path) -> dict[str, dict[str, int]]:
-    """Writes a profile of each path, and gives its dear instructions."""
-    kernel = paths.Program(build.product("cairn/kernel"))
-    vmm = paths.Program(build.product("cairn/vmm"))
-    guest = paths.Program(build.product(systems.GUEST), GUEST_ALIAS)
-    caller = paths.Program(build.product(systems.PORTAL_PROGRAM))
-    dear = {}
-    for image, programs, loops in (
-        (exits, [kernel, vmm, guest], {name: guest.address_of(f"{name}_round") for name in EXITS}),
-        (portal, [kernel, caller], {PORTAL: caller.address_of("increment")}),
-    ):
-        for name, trace in zip(loops, tracing.trace(image, cpu, [*loops.values()]), strict=True):
-            path = paths.identify(trace, programs)
-            (build.folder / f"bench/{cpu}-{name}.txt").write_text(paths.profile(path, programs))
-            dear[name] = paths.count_dear(path)
-    return dear
-
-
-def measure(build: Build, cpus: Sequence[str], only: str | None) -> dict[str, Figures]:
-    results = {cpu: Figures() for cpu in cpus}
-    if only in (None, "cairn"):
-        exits, portal = systems.exits_image(build), systems.portal_image(build)
-        for cpu, figures in results.items():
-            print(f"Cairn on {EMULATORS[cpu]}", file=sys.stderr)
-            figures.cairn, figures.overhead_kib = systems.measure_exits(exits, cpu)
-            figures.cairn[PORTAL] = systems.measure_portal(portal, cpu)
-            figures.dear = trace_paths(build, cpu, exits, portal)
-    if only in (None, "load"):
-        for cpu, figures in results.items():
-            print(f"Cairn under load on {EMULATORS[cpu]}", file=sys.stderr)
-            figures.alone = load.measure_among(build, cpu, guests=1)
-            figures.in_crowd = load.measure_among(build, cpu, guests=load.CROWD)
-            figures.latency = load.measure_latency(build, cpu)
-    if only in (None, "kvm"):
-        for cpu, figures in results.items():
-            print(f"KVM on {EMULATORS[cpu]}", file=sys.stderr)
-            figures.kvm_kernel, figures.kvm_user = systems.measure_kvm(build, cpu)
-    return results
-
-
-def costs_table(cpu: str, figures: Figures) -> str:
-    columns = (figures.cairn, figures.kvm_kernel, figures.kvm_user)
-    rows: list[list[str | int | None]] = [
-        [title, target, *(costs.get(name) for costs in columns)]
-        for name, (title, target) in ROWS.items()
-    ]
-    rows.append(["VMM's memory, KiB", OVERHEAD_TARGET_KIB, figures.overhead_kib, None, None])
-    return table([EMULATORS[cpu], "Target", "Cairn", "KVM, in kernel", "KVM, user space"], rows)
-
-
-def dear_table(cpu: str, figures: Figures) -> str:
-    titles = [ROWS[name][0] for name in figures.dear]
-    rows: list[list[str | int | None]] = [
-        [kind, *(counts[kind] for counts in figures.dear.values())] for kind in paths.DEAR
-    ]
-    return table([EMULATORS[cpu], *titles], rows)
-
-
-def crowd_table(cpu: str, figures: Figures) -> str:
-    rows: list[list[str | int | None]] = [
-        [title, figures.alone[name], figures.in_crowd[name]] for name, title in CROWD_ROWS.items()
-    ]
-    return table([EMULATORS[cpu], "1 guest", f"{load.CROWD} guests"], rows)
-
-
-def latency_table(results: dict[str, Figures]) -> str:
-    rows: list[list[str | int | None]] = [
-        [EMULATORS[cpu], latency.ranges, latency.wakeups, LATENCY_TARGET, latency.worst]
-        for cpu, figures in results.items()
-        if (latency := figures.latency)
-    ]
-    return table(["Emulator", "Ranges", "Wake-ups", "Target", "Latest"], rows) if rows else ""
-
-
-def misses(cpu: str, figures: Figures) -> list[str]:
-    found = [(*ROWS[name], cost) for name, cost in figures.cairn.items()]
-    found.append(("VMM's memory", OVERHEAD_TARGET_KIB, figures.overhead_kib or 0))
-    found += [
-        (f"{CROWD_ROWS[name]} with {load.CROWD} guests", figures.alone[name], cost)
-        for name, cost in figures.in_crowd.items()
-    ]
-    if figures.latency:
-        found.append(("Wake-up", LATENCY_TARGET, figures.latency.worst))
-    return [
-        f"{EMULATORS[cpu]}: {title}: {cost} is over the target of {target}"
-        for title, target, cost in found
-        if cost > target
-    ]
-
-
-def versions(build: Build) -> str:
-    def first_match(pattern: str, *command: str | Path) -> str:
-        ran = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
-        found = re.search(pattern, (ran.stdout + ran.stderr).decode(errors="replace"))
-        return found[1] if found else "(unknown version)"
-
-    qemu = first_match(r"version ([\d.]+)", "qemu-system-x86_64", "--version")
-    bochs = first_match(r"Emulator ([\d.]+)", "bochs", "--help")
-    flags = (build.folder / "obj/kernel/flags").read_text()
-    compiler = first_match(r"(.*)", flags.split()[0], "--version")
-    linux = systems.linux_modules(build).name
-    return f"QEMU {qemu}, Bochs {bochs} and Linux {linux} gave these.\nCompiler: {compiler}."
-
-
 def update_document(sections: dict[str, str], document: Path = DOCUMENT) -> None:
     text = document.read_text()
     for name, content in sections.items():
@@ -208,10 +75,6 @@ def update_document(sections: dict[str, str], document: Path = DOCUMENT) -> None
             raise BenchError(f"{document} has lost its <!-- {name} --> section")
         text = f"{before}{start}{content}\n{end}{after}"
     document.write_text(text)
-
-
-def chosen_parts(suite: str, only: str | None) -> list[str]:
-    return [part for part in SUITES[suite].parts if only in (None, suite, f"{suite}-{part}")]
 
 
 def workload_results(only: str | None, fresh: dict[str, workloads.Record]) -> list[Result]:
@@ -243,42 +106,26 @@ def run_workloads(build: Build, only: str | None, chosen: Sequence[str], rounds:
     return [*workload_tables.misses(results)]
 
 
-def run_paths(build: Build, cpu: str | None, only: str | None) -> list[str]:
-    """Gives the targets that are missed."""
-    output = build.folder / "bench"
-    cpus = [cpu] if cpu else [*EMULATORS]
-    results = measure(build, [] if only in SUITE_PARTS else cpus, only)
-    found = {
-        name: suite.measure(build, chosen_parts(name, only) if "amd" in cpus else ())
-        for name, suite in SUITES.items()
-    }
-    devices = {name: suite.sections(found[name]) for name, suite in SUITES.items()}
-    sections = {
-        "costs": "\n\n".join(costs_table(*result) for result in results.items() if only != "load"),
-        "crowd": "\n\n".join(crowd_table(*result) for result in results.items() if result[1].alone),
-        "latency": latency_table(results),
-        "dear": "\n\n".join(dear_table(*result) for result in results.items() if result[1].dear),
-        **{name: text for part in devices.values() for name, text in part.items()},
-    }
-    print(*filter(None, sections.values()), sep="\n\n")
-    plain = {name: dataclasses.asdict(figures) for name, figures in (results | found).items()}
-    (output / "results.json").write_text(json.dumps(plain, indent=2) + "\n")
-    print(f"\nThe figures are in {output}/results.json, and the profiles beside it.")
-    if not cpu and not only:
-        update_document({**sections, "versions": versions(build)})
-    elif only in devices:
-        update_document(devices[only])
-
-    missed = [line for result in results.items() for line in misses(*result)]
-    return missed + [line for name, suite in SUITES.items() for line in suite.misses(found[name])]
+def run_suite(build: Build, name: str, only: str | None) -> Iterable[str]:
+    """Gives the targets that are missed. Only a whole suite's figures go into the document."""
+    suite = SUITES[name]
+    parts = [part for part in suite.parts if only in (None, "paths", name, f"{name}-{part}")]
+    if not parts:
+        return ()
+    figures = suite.measure(build, parts)
+    sections, output = suite.sections(figures), build.folder / f"bench/{name}.json"
+    output.write_text(json.dumps(dataclasses.asdict(figures), indent=2) + "\n")
+    print(*filter(None, sections.values()), f"The figures are in {output}.\n", sep="\n\n")
+    if parts == [*suite.parts]:
+        update_document(sections)
+    return suite.misses(figures)
 
 
 def run(build: Build, options: argparse.Namespace) -> int:
     (build.folder / "bench").mkdir(exist_ok=True)
-    only, missed = options.only, []
-    if only not in WORKLOAD_PARTS:
-        missed += run_paths(build, options.cpu, None if only == "paths" else only)
-    if only in (None, *WORKLOAD_PARTS) and options.cpu != "intel":
+    only = options.only
+    missed = [line for name in SUITES for line in run_suite(build, name, only)]
+    if only in (None, *WORKLOAD_PARTS):
         chosen = [each for each in workloads.TITLES if options.system in (None, each)]
         missed += run_workloads(build, only, chosen, options.rounds)
     for line in missed:
@@ -289,8 +136,7 @@ def run(build: Build, options: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("--cpu", choices=EMULATORS, help="use only this emulator")
-    parts = ("cairn", "load", "kvm", "paths", *SUITE_PARTS, *WORKLOAD_PARTS)
+    parts = ("paths", *SUITE_PARTS, *WORKLOAD_PARTS)
     parser.add_argument("--only", choices=parts, help="measure only this part")
     parser.add_argument(
         "--system",
@@ -305,8 +151,6 @@ def main() -> int:
         help=f"for each workload; with fewer than {ROUNDS}, nothing is recorded",
     )
     arguments = parser.parse_args()
-    if arguments.cpu == "intel" and arguments.only in (*SUITE_PARTS, *WORKLOAD_PARTS):
-        parser.error(f"only QEMU can measure {arguments.only}; leave out --cpu")
     try:
         return run(Build(arguments.build.resolve()), arguments)
     except (BenchError, CairnError) as error:

@@ -14,7 +14,7 @@ from cairn.emulator import Machine
 from cairn.image import Module
 from counts import ROUNDS, Spread
 from paths import Program
-from systems import GUEST, PATIENCE_SECONDS, cairn_image
+from systems import GUEST, PATIENCE_SECONDS, basics, cairn_image
 from tables import Rows, table
 from tracing import GdbStub
 
@@ -40,9 +40,7 @@ def image_of(build: Build, names: Sequence[str]) -> Path:
     """Each guest says that it is ready and sleeps, so all earlier ones are there at each start."""
     line = "memory=4M kernel=exits -- sleep"
     modules = [
-        build.component("root"),
-        build.component("serial", "serial"),
-        build.component("console", "console"),
+        *basics(build),
         *(build.component("vmm", f"guest name={name} {line}") for name in names),
         Module(build.product(GUEST), "file name=exits"),
     ]

@@ -40,9 +40,8 @@ $(call test_guest,exits,64,multiboot2,test/bench/exits.cpp test/bench/loops.S)
 $(call component,$(BUILD)/bench/decisions,test/bench/decisions.cpp)
 
 # What each suite or group needs, by the first word of --only.
-bench_cairn := test/guests/exits test/portal-bench test/wake-bench bench/decisions
-bench_load := $(bench_cairn)
-bench_kvm := test/guests/exits bench/kvm-host guest/vmlinuz guest/lib/modules
+bench_exits := test/guests/exits test/portal-bench bench/kvm-host guest/vmlinuz guest/lib/modules
+bench_load := test/guests/exits test/wake-bench bench/decisions
 bench_boot := test/guests/exits
 bench_disk := bin/cairn boot/blksvc boot/nvme bench/disk-client.img guest/vmlinuz guest/lib/modules
 bench_net := $(addprefix boot/,netsvc e1000 ixgbe virtio-net) bin/82599-model qemu-11 \
@@ -50,7 +49,7 @@ bench_net := $(addprefix boot/,netsvc e1000 ixgbe virtio-net) bin/82599-model qe
 bench_interrupts := bench/net-generic.img
 bench_trusted := boot/netsvc boot/e1000 bench/net-trusted.img
 bench_drivers := $(addprefix boot/,netsvc e1000 agent) bench/net-generic.img $(bench_disk)
-bench_paths := $(bench_cairn) $(bench_kvm) $(bench_disk) $(bench_net) $(bench_trusted) \
+bench_paths := $(bench_exits) $(bench_load) $(bench_disk) $(bench_net) $(bench_trusted) \
     $(bench_drivers)
 
 bench_servers := boot/netsvc boot/e1000 bench/servers.img bench/redis-benchmark

@@ -145,18 +145,21 @@ void run_guest(int kvm, bool devices_in_kernel) {
 
 }  // namespace
 
-/// The arguments are the kernel modules to load.
+/// The arguments are the number of runs, and the kernel modules to load.
 int main(int count, char** arguments) {
     if (getpid() != 1) {
         std::fputs("this is the init process of the machine that `make bench` emulates\n", stderr);
         return 1;
     }
     must(mount("dev", "/dev", "devtmpfs", 0, nullptr), "mount /dev");
-    for (const char* module : std::span(arguments + 1, count - 1))
+    for (const char* module : std::span(arguments + 2, count - 2))
         must(syscall(SYS_finit_module, must(open(module, O_RDONLY), module), "", 0), module);
     int kvm = must(open("/dev/kvm", O_RDWR), "open /dev/kvm");
-    run_guest(kvm, true);
-    run_guest(kvm, false);
+    for (u64 left = std::strtoul(arguments[1], nullptr, 10); left != 0; --left) {
+        run_guest(kvm, true);
+        run_guest(kvm, false);
+        std::puts("end of the run");
+    }
     std::puts("finished");
     finish(0);
 }

@@ -15,12 +15,10 @@ from cairn.emulator import Machine
 from cairn.image import Module, find_mkrescue, make_image
 from cairn.pvh import unpacked_kernel
 from cairn.tree import Tree, from_host, overlay, write_cpio
+from cairn.wire import Decoder, Text
 
-# In the order in which exits.cpp runs them.
-EXITS = ("uart_read", "uart_write", "pic_read", "cpuid_leaf", "mmio_read")
-PORTAL = "portal_call"
+EMULATORS = {"amd": "QEMU, AMD-V", "intel": "Bochs, VT-x"}
 GUEST = "test/guests/exits"
-PORTAL_PROGRAM = "test/portal-bench"
 
 PATIENCE_SECONDS = 600
 FAILURE = re.compile(r"FAILED: .*\n|\] panic: .*\n|Kernel panic.*\n|: (crashed|refused): .*\n")
@@ -33,8 +31,6 @@ LINUX_COMMAND_LINE = "console=ttyS0 mitigations=off quiet cryptomgr.notests"
 COUNTED_COMMAND_LINE = f"{LINUX_COMMAND_LINE} iommu=pt tsc=reliable ip=off ipv6.disable=1"
 GUEST_MEMORY = "256M"
 PROMPT = "guest:~# "
-
-Costs = dict[str, int]
 
 
 class BenchError(Exception):
@@ -73,11 +69,11 @@ def output_until(
     return text
 
 
-def costs_in(text: str, label: str) -> Costs:
-    found = dict(re.findall(rf"{re.escape(label)} ?cost (\w+) (0x\w+)\n", text))
-    if tuple(found) != EXITS:
-        raise BenchError(f"figures are missing from:\n{text[-3000:]}")
-    return {name: int(value, 16) for name, value in found.items()}
+def said_by(prefix: str, output: str) -> str:
+    """The text of all channels whose names start so."""
+    pieces = Decoder().feed(output.encode())
+    ours = (each for each in pieces if isinstance(each, Text) and each.channel.startswith(prefix))
+    return "".join(piece.data.decode(errors="replace") for piece in ours)
 
 
 def cairn_image(build: Build, name: str, modules: Sequence[Module]) -> Path:
@@ -86,50 +82,28 @@ def cairn_image(build: Build, name: str, modules: Sequence[Module]) -> Path:
     return image
 
 
+def basics(build: Build, console: str = "console") -> list[Module]:
+    """The modules that every system has."""
+    return [
+        build.component("root"),
+        build.component("serial", "serial"),
+        build.component("console", console),
+    ]
+
+
 def linux_guest_image(
     build: Build, name: str, services: Sequence[Module], keys: str, linux: Linux
 ) -> Path:
     """Cairn with one guest, "linux", which has the keyboard."""
     guest = f"guest name=linux memory={GUEST_MEMORY} kernel=linux initrd=initrd {keys}"
     modules = [
-        build.component("root"),
-        build.component("serial", "serial"),
-        build.component("console", "console attach=linux"),
+        *basics(build, "console attach=linux"),
         *services,
         build.component("vmm", f"{guest} -- {linux.command_line}"),
         Module(unpacked_kernel(linux.kernel), "file name=linux"),
         Module(linux.initrd, "file name=initrd"),
     ]
     return cairn_image(build, name, modules)
-
-
-def exits_image(build: Build) -> Path:
-    modules = [
-        build.component("root"),
-        build.component("serial", "serial"),
-        build.component("console", "console"),
-        build.component("vmm", "guest name=exits memory=256M kernel=exits"),
-        Module(build.product(GUEST), "file name=exits"),
-    ]
-    return cairn_image(build, "exits", modules)
-
-
-def portal_image(build: Build) -> Path:
-    return cairn_image(build, "portal", [Module(build.product(PORTAL_PROGRAM))])
-
-
-def measure_exits(image: Path, cpu: str) -> tuple[Costs, int]:
-    """Also gives the KiB that the VMM takes beyond its guest's RAM."""
-    text = output_until(image, cpu, r"exit status \d")
-    overhead = re.search(r"guest exits: overhead (\d+) KiB", text)
-    if not overhead:
-        raise BenchError(f"root did not report the VMM's memory:\n{text[-3000:]}")
-    return costs_in(text.replace("\x1c\n\x1e[exits] ", ""), "[exits]"), int(overhead[1])
-
-
-def measure_portal(image: Path, cpu: str) -> int:
-    pattern = rf"{PORTAL} (\d+)\n"
-    return int(re.findall(pattern, output_until(image, cpu, pattern))[0])
 
 
 def linux_modules(build: Build) -> Path:
@@ -159,22 +133,3 @@ def linux_image(build: Build, name: str, kernel: Path, initrd: bytes, command_li
         options = ["--fonts=", "--locales=", "--themes=", f"--output={image}"]
         subprocess.run([mkrescue, *options, tree], capture_output=True, check=True)
     return image
-
-
-def kvm_image(build: Build, cpu: str) -> Path:
-    modules = ["irqbypass.ko", "kvm.ko", f"kvm-{cpu}.ko"]
-    files = {name: next(linux_modules(build).rglob(name)) for name in modules}
-    files |= {"init": build.product("bench/kvm-host"), "guest": build.product(GUEST)}
-    command_line = f"{LINUX_COMMAND_LINE} -- {' '.join(modules)}"
-    kernel = build.product("guest/vmlinuz")
-    return linux_image(build, f"kvm-{cpu}", kernel, archive(files), command_line)
-
-
-def measure_kvm(build: Build, cpu: str) -> tuple[Costs, Costs]:
-    """What KVM handles in its kernel, and what it hands to user space."""
-    text = output_until(kvm_image(build, cpu), cpu, r"finished\n")
-    kernel, user = costs_in(text, "kernel"), costs_in(text, "user")
-    return (
-        {name: cost for name, cost in kernel.items() if not name.startswith("uart")},
-        {name: cost for name, cost in user.items() if name != "cpuid_leaf"},
-    )

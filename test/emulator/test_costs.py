@@ -52,6 +52,6 @@ def measured(cpu):
 @pytest.mark.parametrize("cpu", CPUS)
 def test_exits_and_portal_calls_cost_what_the_docs_say_within_a_tenth(cpu):
     """A path that has become cheaper fails too, or it could grow back unseen. `make bench
-    BENCH_FLAGS=--only=round-trips` rewrites the table.
+    BENCH_FLAGS=--only=exits` rewrites the table.
     """
     assert measured(cpu) == pytest.approx(documented(cpu), rel=TOLERANCE)
