@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import boots
+import crowd
 import disk
 import disk_tables
 import drivers
@@ -58,7 +59,7 @@ SUITES = {
 }
 SUITE_PARTS = (*SUITES, *(f"{name}-{part}" for name in SUITES for part in SUITES[name].parts))
 
-GROUPS: list[workloads.Group[Any]] = [servers.GROUP]
+GROUPS: list[workloads.Group[Any]] = [servers.GROUP, crowd.GROUP]
 WORKLOAD_PARTS = (
     "workloads",
     *(group.name for group in GROUPS),

@@ -1,9 +1,12 @@
 """Counts the instructions of a boot, for more and more guests."""
 
+import contextlib
+import functools
 import itertools
 import socket
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +15,9 @@ import probe
 from cairn.build import Build
 from cairn.emulator import Machine
 from cairn.image import Module
-from counts import ROUNDS, Spread
+from counts import ROUNDS, Spread, exits_in
 from paths import Program
+from probe import Probe
 from systems import GUEST, PATIENCE_SECONDS, basics, cairn_image
 from tables import Rows, table
 from tracing import GdbStub
@@ -47,7 +51,9 @@ def image_of(build: Build, names: Sequence[str]) -> Path:
     return cairn_image(build, "boot", modules)
 
 
-def count_boot(image: Path, entry: int, names: Sequence[str]) -> int:
+@contextlib.contextmanager
+def debugged(image: Path) -> Iterator[tuple[Probe, GdbStub]]:
+    """The machine stands before its first instruction."""
     with (
         tempfile.TemporaryDirectory(prefix="cairn-") as folder,
         socket.create_server(f"{folder}/gdb", family=socket.AF_UNIX) as listener,
@@ -55,24 +61,38 @@ def count_boot(image: Path, entry: int, names: Sequence[str]) -> int:
         listener.accept()[0] as connection,
     ):
         connection.settimeout(PATIENCE_SECONDS)
-        stub = GdbStub(connection)
-        stub.ask(f"Z1,{entry:x},1")
+        yield system, GdbStub(connection)
+
+
+@functools.cache
+def kernel_entry(kernel: Path) -> int:
+    return Program(kernel).address_of("start_kernel")
+
+
+def count_boot(
+    build: Build, image: Path, names: Sequence[str], last_words: str = "ready"
+) -> tuple[int, Counter[str]]:
+    """The instructions and exits until each of these guests has said that, and all is at rest."""
+    with debugged(image) as (system, stub):
+        stub.ask(f"Z1,{kernel_entry(build.product('cairn/kernel')):x},1")
         stub.ask("c")
         start = system.instructions()
+        system.log_exits()
         stub.ask("D")
         for name in names:
-            system.expect(name, "ready")
-        return system.instructions_at_rest() - start
+            system.expect(name, last_words)
+        return system.instructions_at_rest() - start, exits_in(system.new_log())
 
 
 def measure(build: Build, chosen: Sequence[str]) -> Figures:
     figures = Figures()
     for guests in map(int, chosen):
         print(f"Boot: {guests} guests", file=sys.stderr)
-        entry = Program(build.product("cairn/kernel")).address_of("start_kernel")
         names = [f"guest{number:02}" for number in range(guests)]
         image = image_of(build, names)
-        figures.boots[guests] = Spread.of([count_boot(image, entry, names) for _ in range(ROUNDS)])
+        figures.boots[guests] = Spread.of(
+            [count_boot(build, image, names)[0] for _ in range(ROUNDS)]
+        )
     return figures
 
 

@@ -53,7 +53,8 @@ bench_paths := $(bench_exits) $(bench_load) $(bench_disk) $(bench_net) $(bench_t
     $(bench_drivers)
 
 bench_servers := boot/netsvc boot/e1000 bench/servers.img bench/redis-benchmark
-bench_workloads := $(bench_servers)
+bench_crowd := boot/blksvc boot/netsvc test/guests/platform
+bench_workloads := $(bench_servers) $(bench_crowd)
 
 bench_only := $(firstword $(subst -, ,$(patsubst --only=%,%,$(filter --only=%,$(BENCH_FLAGS)))))
 bench_needs := $(or $(bench_$(bench_only)),$(bench_paths) $(bench_workloads))

@@ -107,4 +107,11 @@ bool starts_with(const char* text, const char* start) {
     return true;
 }
 
+u32 number_in(const char* text) {
+    u32 number = 0;
+    for (; *text >= '0' && *text <= '9'; ++text)
+        number = 10 * number + (*text - '0');
+    return number;
+}
+
 }  // namespace guest

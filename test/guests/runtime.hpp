@@ -57,6 +57,9 @@ void check_between(const char* behaviour, u64 actual, u64 lowest, u64 highest);
 
 bool starts_with(const char* text, const char* start);
 
+/// The decimal number that the text starts with.
+u32 number_in(const char* text);
+
 /// Memory or a device register, at any alignment.
 template <typename T>
 T peek(uintptr_t address) {

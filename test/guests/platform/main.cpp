@@ -26,6 +26,8 @@ void guest_main(const BootInformation& boot) {
         test_smp();
     else if (starts_with(suite, "virtio"))
         test_virtio();
+    else if (starts_with(suite, "reads "))
+        read_pages(number_in(suite + 6));
     else if (starts_with(suite, "edu"))
         drive_edu();
     else if (starts_with(suite, "net-"))

@@ -3,6 +3,7 @@
 //
 //   net-echo          sends each frame back
 //   net-exchange MAC  checks what a `net-echo` there makes of frames of many sizes, and ends
+//   net-ping MAC N    has it send N short frames back, one at a time, and stays on
 //   net-flood MAC     sends the shortest frames there, as fast as it can
 //   net-count         prints each sender's total after every `report_interval` frames
 //   net-deaf          never gives the NIC a buffer
@@ -19,6 +20,7 @@ constexpr u32 has_mtu = 1 << 3, has_mac = 1 << 5, merges = 1 << 15, has_status =
 constexpr u32 header_size = 12, shortest = 60, buffer_size = 1024;
 constexpr u16 send_slots = queue_size / 2;
 constexpr u8 timer_vector = 0x52;
+constexpr u32 patience_nanoseconds = 200'000'000;
 constexpr u64 report_interval = 4096;
 
 struct [[gnu::packed]] Frame {
@@ -141,7 +143,7 @@ u64 parse_mac(const char* text) {
 
 /// What gets no answer is sent again, since the peer or netsvc may be away.
 void exchange(Nic& nic, u64 peer) {
-    constexpr u32 total = 1024, burst = 16, patience_nanoseconds = 200'000'000;
+    constexpr u32 total = 1024, burst = 16;
     u32 sizes = nic.longest() - shortest + 1;
     auto size_of = [&](u32 number) { return nic.longest() - number * 37 % sizes; };
     auto byte_of = [](u32 number, u32 index) { return u8(number + index + index / 251); };
@@ -173,6 +175,23 @@ void exchange(Nic& nic, u64 peer) {
         }
     }
     check("frames of many sizes come back unchanged", damaged, 0);
+}
+
+/// Only the first is sent again, until the peer is there.
+[[noreturn]] void ping(Nic& nic, u64 peer, u32 count) {
+    apic::write(apic::timer, timer_vector);
+    for (u32 number = 0; number < count;) {
+        nic.next().number = number;
+        nic.send(peer, shortest);
+        u32 timeouts = arrivals[timer_vector], awaited = number;
+        if (number < 2)
+            apic::write(apic::initial_count, number == 0 ? patience_nanoseconds : 0);
+        while (number == awaited && arrivals[timer_vector] == timeouts)
+            number += nic.receive() && incoming.source == peer && incoming.number == awaited;
+    }
+    print("all frames are answered");
+    for (;;)
+        halt();
 }
 
 [[noreturn]] void flood(Nic& nic, u64 peer) {
@@ -246,6 +265,8 @@ void run_network(const char* role) {
         echo(nic);
     if (starts_with(role, "exchange "))
         return exchange(nic, parse_mac(role + 9));
+    if (starts_with(role, "ping "))
+        ping(nic, parse_mac(role + 5), number_in(role + 23));
     if (starts_with(role, "flood "))
         flood(nic, parse_mac(role + 6));
     if (starts_with(role, "count"))

@@ -23,6 +23,7 @@ void test_clocks();
 void test_memory(const BootInformation& boot);
 void test_smp();
 void test_virtio();
+void read_pages(u32 count);
 void drive_edu();
 void run_network(const char* role);
 void test_state(u64 seed);

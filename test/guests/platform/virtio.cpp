@@ -141,4 +141,17 @@ void test_virtio() {
     test_intx(disk);
 }
 
+/// One at a time. The guest stays on afterwards.
+void read_pages(u32 count) {
+    Device disk(disk_id);
+    disk.start();
+    u64 wrong = 0;
+    for (u64 page = 0, pages = disk.sectors() / 8; page < count; ++page) {
+        wrong += disk.transfer(Header::read, page % pages * 8, data, 4096);
+        wrong += mismatches(1, page % pages * 4096);
+    }
+    check("all reads are answered", wrong, 0);
+    await(configuration_vector);
+}
+
 }  // namespace guest
