@@ -4,7 +4,8 @@ package_files := $(BUILD)/package
 dist := $(BUILD)/dist
 
 # The tools that the command runs. They lose their debug information.
-carried_tools := $(addprefix $(BUILD)/bin/,cairn-checker cairn-image-check 82599-model)
+carried_tools := $(addprefix $(BUILD)/bin/,cairn-checker cairn-image-check \
+    cairn-profiler.so 82599-model)
 carried := $(sort $(images:%=$(BUILD)/cairn/%) $(filter-out $(generic_kernel), \
     $(filter $(addprefix $(BUILD)/,boot/% cairn/%.lines guest/% sdk/%),$(products))))
 

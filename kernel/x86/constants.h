@@ -13,6 +13,7 @@
 /* Offsets in Cpu, which GS points to while the kernel runs. */
 #define CPU_SELF 0
 #define CPU_STACK_TOP 8
+#define CPU_CURRENT 16 /* For the profiler, which tells threads apart by it. */
 
 /* Offsets in Registers. */
 #define REGISTERS_RSP 32

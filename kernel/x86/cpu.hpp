@@ -88,7 +88,7 @@ public:
     bool allow_ports();
     void deny_ports() { task.bitmap_offset = TaskState::bitmap_off; }
 
-    // Assembly knows where these two are.
+    // Assembly knows where these two are, and the profiler where `current` is.
     Cpu* self = this;
     u64 stack_top = 0;
 

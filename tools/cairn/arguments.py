@@ -125,6 +125,26 @@ def add_run_options(run: Parser) -> None:
     add("--pcap", type=Path, metavar="FILE", help="capture the NIC's frames there")
 
 
+def add_profile_options(profile: Parser) -> None:
+    add = profile.add_argument
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("profile"),
+        metavar="NAME",
+        help="write NAME.svg, NAME.txt, NAME.folded and NAME.json (default: %(default)s)",
+    )
+    add(
+        "--from",
+        dest="start",
+        type=nonempty,
+        metavar="TEXT",
+        help="count from when a console line holds TEXT (default: from power-on)",
+    )
+    add_run_options(profile)
+
+
 def add_ctl_options(ctl: Parser) -> None:
     add = ctl.add_argument
     add("words", nargs="+", metavar="COMMAND", help="the command and its arguments")
@@ -262,6 +282,7 @@ def make_parser() -> Parser:
         "build", commands.build_image, "make a boot image for a real machine, BIOS or UEFI"
     )
     run = command("run", commands.run, "boot a system in an emulator")
+    profile = command("profile", commands.profile, "run a system, and count where its time goes")
     ctl = command("ctl", commands.ctl, "run one management command on a running system")
     graph = command("graph", commands.graph, "show who holds what, and whom each guest trusts")
     backtrace = command("backtrace", commands.backtrace, "name the functions in a log's backtraces")
@@ -281,11 +302,11 @@ def make_parser() -> Parser:
         metavar="FOLDER",
         help="where system.toml goes; made if need be (default: the current one)",
     )
-    for each in (check, build, run, graph, entries):
+    for each in (check, build, run, profile, graph, entries):
         each.add_argument(
             "file", type=Path, metavar="FILE", help="a system file, or a folder with system.toml"
         )
-    for each in (build, run):
+    for each in (build, run, profile):
         each.add_argument(
             "--attach", metavar="NAME", help="the guest that gets the console's input at boot"
         )
@@ -294,6 +315,7 @@ def make_parser() -> Parser:
     )
     entries.add_argument("folder", type=Path, metavar="FOLDER", help="in /boot; made if need be")
     add_run_options(run)
+    add_profile_options(profile)
     add_ctl_options(ctl)
     graph.add_argument(
         "--format", choices=FORMATS, default="text", help="of the output (default: text)"
@@ -329,7 +351,7 @@ def parse_arguments(arguments: list[str]) -> argparse.Namespace:
         unknown = [word for word in unknown if word.startswith("-")]
     if options.action is commands.ctl:  # So that `kill -- "$name"` is safe for any name.
         options.words += arguments[end + 1 :]
-    elif options.action is not commands.run:
+    elif options.action not in (commands.run, commands.profile):
         unknown += arguments[end:]
     if unknown:
         similar = closest(unknown[0].partition("=")[0], options_of(options.parser))

@@ -10,7 +10,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,7 @@ LINE = re.compile(
 )
 WRITERS = ("root", "kernel")
 RETURN_ADDRESS_SIZE = 8
+UNKNOWN_FUNCTION = "no known function"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,15 @@ class Frame:
     def instruction(self) -> int:
         """A call may be the last instruction of its function, or of its line."""
         return max(0, self.address - self.is_return)
+
+
+@dataclass(frozen=True)
+class Place:
+    function: str
+    line: str  # With its file, or empty.
+
+    def __str__(self) -> str:
+        return f"{self.function} at {self.line}" if self.line else self.function
 
 
 @dataclass(frozen=True)
@@ -80,10 +90,14 @@ def parse_backtrace(notice: Notice) -> Backtrace | None:
     return Backtrace(found[1], int(found[2], 16), {int(a, 16): int(b, 16) for a, b in pairs})
 
 
-def binutil(name: str, image: Path, *arguments: str) -> str:
+def find_binutil(name: str) -> str:
+    return find_program(f"x86_64-linux-gnu-{name}", name, package="binutils")
+
+
+def binutil(name: str, image: Path, *arguments: str, text: str = "") -> str:
     result = subprocess.run(
-        [find_program(f"x86_64-linux-gnu-{name}", name, package="binutils"), *arguments],
-        stdin=subprocess.DEVNULL,
+        [find_binutil(name), *arguments],
+        input=text,
         capture_output=True,
         text=True,
         errors="replace",
@@ -142,6 +156,7 @@ def unwind(backtrace: Backtrace, sizes: FrameSizes) -> list[Frame]:
     return frames + [Frame(word, is_certain=False) for word in rest]
 
 
+@functools.cache
 def short_name(function: str) -> str:
     """Without parameters, which can fill several lines."""
     name = function.replace("(anonymous namespace)::", "").replace("operator()", "operator\0")
@@ -150,37 +165,38 @@ def short_name(function: str) -> str:
     return name.replace("\0", "()")
 
 
-def look_up(image: Path, frames: list[Frame]) -> list[list[str]]:
+def look_up(image: Path, addresses: Sequence[int]) -> list[list[Place]]:
     options = ("--addresses", "--functions", "--inlines", "--demangle", f"--exe={image}")
-    listing = binutil("addr2line", image, *options, *(hex(frame.instruction) for frame in frames))
+    listing = binutil("addr2line", image, *options, text="".join(f"{at:#x}\n" for at in addresses))
     located = []
     for entry in re.split(r"(?m)^0x[0-9a-f]+\n", listing)[1:]:
         lines = entry.splitlines()
         places = []
         for function, position in zip(lines[::2], lines[1::2], strict=True):
-            name = "no known function" if function == "??" else short_name(function)
+            name = UNKNOWN_FUNCTION if function == "??" else short_name(function)
             line = re.match(r"(.*):([1-9][0-9]*)", position)
-            places.append(f"{name} at {os.path.normpath(line[1])}:{line[2]}" if line else name)
+            places.append(Place(name, f"{os.path.normpath(line[1])}:{line[2]}" if line else ""))
         located.append(places)
     return located
 
 
-def locate(image: Path, frames: list[Frame]) -> list[list[str]]:
-    """For each frame, the functions that were inlined at its address, and then its own."""
+def locate(image: Path, addresses: Sequence[int]) -> list[list[Place]]:
+    """For each address, the functions that were inlined there, and then its own."""
     # Given symbols, addr2line names an inlined static function after the one that holds it.
     # Without them, it has no names for assembly code.
     with tempfile.TemporaryDirectory(prefix="cairn-") as folder:
         bare = Path(folder, "image")
         binutil("objcopy", image, "--strip-all", "--keep-section=.debug_*", str(image), str(bare))
-        pairs = zip(look_up(bare, frames), look_up(image, frames), strict=True)
+        pairs = zip(look_up(bare, addresses), look_up(image, addresses), strict=True)
     return [inlined if len(inlined) > 1 else plain for inlined, plain in pairs]
 
 
 def describe(backtrace: Backtrace, symbols: Symbols) -> list[str]:
     image = symbols.file_of(backtrace.image)
     frames = unwind(backtrace, frame_sizes(image))
+    located = locate(image, [frame.instruction for frame in frames])
     lines = []
-    for number, (frame, places) in enumerate(zip(frames, locate(image, frames), strict=True)):
+    for number, (frame, places) in enumerate(zip(frames, located, strict=True)):
         label = f"#{number}" if frame.is_certain else "?"
         head = f"{label:<3} {frame.address:#x}"
         lines.append(f"{head} {places[0]}")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cairn import emulator
 from cairn.authority import make_graph
-from cairn.backtrace import Symbols, explain_log
+from cairn.backtrace import Symbols, explain_log, find_binutil
 from cairn.build import Build
 from cairn.check import check_system
 from cairn.control import serve_control
@@ -25,13 +25,16 @@ from cairn.image import make_image
 from cairn.keyboard import UserLeftError, open_keyboard
 from cairn.keys import schema_text
 from cairn.module_list import compile_report, compile_system, kernel_module
+from cairn.profile_report import Report, report_files
 from cairn.protocol import Request
+from cairn.recording import Recording, explain_refusal, record
 from cairn.session import Session
 from cairn.sizes import format_size
 from cairn.system import System
 from cairn.system_file import read_system
 from cairn.uplink import Uplink
 
+SHOWN_ROWS = 15
 NO_IOMMU_WARNING = (
     "warning: Bochs has no IOMMU, so this run sets allow_no_iommu = true; "
     "a device could reach all memory"
@@ -60,6 +63,11 @@ def check_is_no_input(option: str, output: Path, system: System) -> None:
         raise RefusedError(
             f"{option}: {quoted(output)} is one of the system's files; choose another name"
         )
+
+
+def check_can_create(output: Path) -> None:
+    if output.is_dir() or not output.parent.is_dir():
+        raise RefusedError(f"-o: cannot create {quoted(output)}; name a file in an existing folder")
 
 
 def write_image(
@@ -99,15 +107,45 @@ def build_image(options: argparse.Namespace, build: Build) -> int:
     attached = attached_guest(system, options.attach, first_of_many=False)
     output: Path = options.output
     check_is_no_input("-o", output, system)
-    if output.is_dir() or not output.parent.is_dir():
-        raise RefusedError(f"-o: cannot create {quoted(output)}; name a file in an existing folder")
+    check_can_create(output)
     write_image(output, system, build, attached, menu=True)
     print(printable(f"{output}: an image for BIOS and UEFI, for a CD or a USB stick"))
     return 0
 
 
 def run(options: argparse.Namespace, build: Build) -> int:
+    return run_system(checked_system(options.file, build), options, build)
+
+
+def profile(options: argparse.Namespace, build: Build) -> int:
     system = checked_system(options.file, build)
+    if options.cpu == "intel":
+        raise RefusedError("--cpu: Bochs cannot count for a profile; use --cpu amd")
+    find_binutil("addr2line")
+    outputs = report_files(options.output)
+    for output in outputs:
+        check_is_no_input("-o", output, system)
+        check_can_create(output)
+    with record(build, system) as recording:
+        options.icount = True
+        options.emulator_arguments = [*recording.arguments, *options.emulator_arguments]
+        try:
+            return run_system(system, options, build, recording)
+        except RefusedError as error:
+            raise explain_refusal(error) from None
+        finally:  # The timeout, a signal and a crash end a profile like any other.
+            if options.start and not recording.is_restarted:
+                print(printable(f"--from: {quoted(options.start)} never came"), file=sys.stderr)
+            elif (counts := recording.counts()).executed:
+                report = Report(str(system.document.path), counts)
+                report.write(options.output)
+                print("", *report.lines(SHOWN_ROWS), sep="\n")
+                print(printable(f"The flame graph is {outputs[0]}, and all figures lie beside it."))
+
+
+def run_system(
+    system: System, options: argparse.Namespace, build: Build, recording: Recording | None = None
+) -> int:
     # An attached guest can draw on a terminal, so among several the user must pick it.
     attached = attached_guest(system, options.attach, first_of_many=not sys.stdout.isatty())
     machine = fitting_machine(system, build, options)
@@ -138,6 +176,8 @@ def run(options: argparse.Namespace, build: Build) -> int:
                 flush=True,
             )
         session = Session(keyboard, display, uplink, control, Symbols(build, system), options.until)
+        if recording and options.start:
+            session.await_text(options.start, recording.restart)
         for boots in itertools.count():
             with emulator.boot(image, machine, rebooted=boots > 0) as running:
                 if (status := session.run(running)) is not None:

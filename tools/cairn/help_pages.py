@@ -52,6 +52,16 @@ examples:
   cairn run system.toml --disk disk.img --forward 8080:80
   cairn run system.toml --until login: --timeout 300
 """,
+    "cairn profile": """
+This is cairn run --icount, with its keys and its exit status. However the run
+ends, it then shows the instructions of each component and function, and each
+guest's exits by reason. It also writes them, with a flame graph for a browser,
+in place of any earlier files of those names. It needs --cpu amd.
+
+examples:
+  cairn profile system.toml --until login:
+  cairn profile system.toml --from started --until finished -o test
+""",
     "cairn ctl": f"""
 commands:
 {CTL_COMMANDS}

@@ -6,6 +6,7 @@ import select
 import socket
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from cairn.backtrace import Backtrace, Symbols, describe, is_crash, is_panic, parse_backtrace
 from cairn.control import ControlServer
@@ -68,6 +69,11 @@ class Session:
         self._matched_channel: str | None = None
         self._status: int | None = None
         self._end = float("inf")
+        self._awaited: tuple[Search, Callable[[], None]] | None = None
+
+    def await_text(self, text: str, then: Callable[[], None]) -> None:
+        """`until` counts only from there on."""
+        self._awaited = Search(text), then
 
     def run(self, emulator: Emulator) -> int | None:
         """Gives the exit status, or None if the machine reset as told and must be booted again."""
@@ -122,7 +128,12 @@ class Session:
         self._booted = True
         plain = self._sanitizers[text.channel].feed(text.data)
         self._display.show(text, plain)
-        if self._status is None and self._search and self._search.finds(text.channel, plain):
+        if self._awaited:
+            search, then = self._awaited
+            if search.finds(text.channel, plain):
+                self._awaited = None
+                then()
+        elif self._status is None and self._search and self._search.finds(text.channel, plain):
             self._matched_channel = text.channel
             self._finish(SUCCESS, GRACE_SECONDS)
         if text.channel == self._matched_channel and plain.endswith("\n"):
