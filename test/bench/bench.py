@@ -15,7 +15,9 @@ import crowd
 import disk
 import disk_tables
 import drivers
+import files_group
 import interrupts
+import linux_group
 import load
 import net
 import net_tables
@@ -59,7 +61,12 @@ SUITES = {
 }
 SUITE_PARTS = (*SUITES, *(f"{name}-{part}" for name in SUITES for part in SUITES[name].parts))
 
-GROUPS: list[workloads.Group[Any]] = [servers.GROUP, crowd.GROUP]
+GROUPS: list[workloads.Group[Any]] = [
+    files_group.GROUP,
+    servers.GROUP,
+    *linux_group.GROUPS,
+    crowd.GROUP,
+]
 WORKLOAD_PARTS = (
     "workloads",
     *(group.name for group in GROUPS),

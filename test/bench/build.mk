@@ -35,6 +35,20 @@ $(BUILD)/bench/redis-benchmark: $(BUILD)/bench/servers.img
 	$(quiet)cd $@ && ../../guest/initrd/bin/busybox cpio -id -F ../$(<F) \
 	    usr/bin/redis-benchmark '*lib/x86_64-linux-gnu/*' 2>/dev/null
 
+$(call program,$(BUILD)/bench/wake-client,linux,test/bench/wake_client.cpp)
+$(call initrd,$(BUILD)/bench/wake-client.img,--add /bin/wake-client=$(BUILD)/bench/wake-client, \
+    $(BUILD)/bench/wake-client)
+
+# Not booted, but unpacked onto a disk.
+$(call debian_source,bzip2-1.0.8,b/bzip2/bzip2_1.0.8.orig.tar.gz,\
+    ab5a03176ee106d3f0fa90e381da478ddae405918153cca248e682cd0c4a2269)
+bench_compiler := make gcc gcc-12 cpp-12 libgcc-12-dev libgcc-s1 binutils \
+    binutils-x86-64-linux-gnu libc6 libc6-dev linux-libc-dev
+$(call initrd,$(BUILD)/bench/files.img, \
+    $(bench_compiler) sysbench sqlite3 --add /bzip2=$(CACHE)/src/bzip2-1.0.8 \
+    --add /bin/disk-client=$(BUILD)/bench/disk-client, \
+    $(CACHE)/src/bzip2-1.0.8/.unpacked $(BUILD)/bench/disk-client)
+
 include test/guests/rules.mk
 $(call test_guest,exits,64,multiboot2,test/bench/exits.cpp test/bench/loops.S)
 $(call component,$(BUILD)/bench/decisions,test/bench/decisions.cpp)
@@ -54,7 +68,10 @@ bench_paths := $(bench_exits) $(bench_load) $(bench_disk) $(bench_net) $(bench_t
 
 bench_servers := boot/netsvc boot/e1000 bench/servers.img bench/redis-benchmark
 bench_crowd := boot/blksvc boot/netsvc test/guests/platform
-bench_workloads := $(bench_servers) $(bench_crowd)
+bench_files := $(bench_disk) bench/files.img
+bench_linux := guest/initrd.img
+bench_wake := bench/wake-client.img
+bench_workloads := $(bench_files) $(bench_servers) $(bench_linux) $(bench_wake) $(bench_crowd)
 
 bench_only := $(firstword $(subst -, ,$(patsubst --only=%,%,$(filter --only=%,$(BENCH_FLAGS)))))
 bench_needs := $(or $(bench_$(bench_only)),$(bench_paths) $(bench_workloads))

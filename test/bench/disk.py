@@ -9,8 +9,9 @@ import kills
 import kvm
 import profiles
 from cairn.build import Build
-from counts import ROUNDS, Cost, Costs, Round, Spread, exits_in
-from disk_systems import KVM_SETTINGS, Client
+from counts import ROUNDS, Cost, Costs, Round, Spread
+from disk_systems import KVM_SETTINGS, limit_disk
+from shells import Shell
 from systems import BenchError
 
 MODES = ("direct", "bounce")
@@ -66,38 +67,28 @@ class Figures:
     recovery: dict[str, dict[str, Recovery]] = field(default_factory=dict)
 
 
-def run(client: Client, command: str) -> tuple[int, str]:
-    """Gives the instructions that it took, and QEMU's log of that time."""
-    start = client.probe.instructions_at_rest()
-    client.probe.new_log()
-    client.command(command)
-    return client.probe.instructions_at_rest() - start, client.probe.new_log()
+def measure_round(client: Shell, workload: Workload, disk: int) -> Round:
+    limit_disk(client, workload.iops)
+    once, twice = (workload.command(count, disk) for count in (REQUESTS, 2 * REQUESTS))
+    taken = client.difference(once, twice, REQUESTS)
+    limit_disk(client, 0)
+    return taken
 
 
-def measure_round(client: Client, workload: Workload, disk: int) -> Round:
-    client.limit_disk(workload.iops)
-    once, short_log = run(client, workload.command(REQUESTS, disk))
-    twice, long_log = run(client, workload.command(2 * REQUESTS, disk))
-    client.limit_disk(0)
-    exits = exits_in(long_log)
-    exits.subtract(exits_in(short_log))
-    return Round.of(REQUESTS, twice - once, exits)
+def warm_up(client: Shell, disk: int = 0) -> None:
+    client.ask(Workload(kib=128, depth=32).command(REQUESTS, disk))
 
 
-def warm_up(client: Client, disk: int = 0) -> None:
-    client.command(Workload(kib=128, depth=32).command(REQUESTS, disk))
-
-
-def measure_cost(client: Client, workload: Workload, disk: int = 0) -> Cost:
+def measure_cost(client: Shell, workload: Workload, disk: int = 0) -> Cost:
     return Cost.of([measure_round(client, workload, disk) for _ in range(ROUNDS)])
 
 
-def measure_costs(client: Client) -> dict[str, Cost]:
+def measure_costs(client: Shell) -> dict[str, Cost]:
     warm_up(client)
     return {str(workload): measure_cost(client, workload) for workload in WORKLOADS}
 
 
-def continue_kvm(client: Client, figures: Figures) -> None:
+def continue_kvm(client: Shell, figures: Figures) -> None:
     """Tries each setting once, and then measures the best for each workload anew."""
     for disk, setting in enumerate(KVM_SETTINGS):
         warm_up(client, disk)
@@ -111,14 +102,14 @@ def continue_kvm(client: Client, figures: Figures) -> None:
         costs[str(workload)] = measure_cost(client, workload, trials.index(min(trials)))
 
 
-def trace_requests(build: Build, client: Client, mode: str) -> dict[str, Copies]:
+def trace_requests(build: Build, client: Shell, mode: str) -> dict[str, Copies]:
     """Writes a profile for each size of request at depth 1, and gives what is copied."""
     programs = profiles.programs(build, ON_THE_PATH)
     copies = {}
     for workload, requests in TRACED_REQUESTS.items():
         with client.probe.logging_each_instruction():
             once, twice = (
-                profiles.read(run(client, workload.command(count))[1], programs, ON_THE_PATH)
+                profiles.read(client.count(workload.command(count))[1], programs, ON_THE_PATH)
                 for count in (requests, 2 * requests)
             )
         twice.executed.subtract(once.executed)
@@ -130,7 +121,7 @@ def trace_requests(build: Build, client: Client, mode: str) -> dict[str, Copies]
     return copies
 
 
-def kill_under_load(client: Client, service: str) -> kills.Kill:
+def kill_under_load(client: Shell, service: str) -> kills.Kill:
     """Gives an upper bound on the instructions until I/O resumes, and the milliseconds of a reset.
 
     The client hears of the kill only after the console has. It then waits for all of its writes
@@ -154,7 +145,7 @@ def kill_under_load(client: Client, service: str) -> kills.Kill:
     return kills.kill(probe, service, resume, then=f"{load.command(1, direction='w')}\n")
 
 
-def measure_recovery(client: Client, service: str) -> Recovery:
+def measure_recovery(client: Shell, service: str) -> Recovery:
     instructions, waits = kills.repeat(lambda: kill_under_load(client, service))
     return Recovery(instructions, waits[0] if waits else None)
 
@@ -163,15 +154,14 @@ def measure(build: Build, chosen: Sequence[str]) -> Figures:
     figures = Figures()
     for system in chosen:
         print(f"Disk requests: {system}", file=sys.stderr)
-        if system in ("bare", "assigned"):
-            boot = disk_systems.bare if system == "bare" else disk_systems.assigned
-            with boot(build) as client:
-                figures.costs[system] = measure_costs(client)
-        elif system == "kvm":
-            kvm.persist(lambda: disk_systems.under_kvm(build), lambda up: continue_kvm(up, figures))
-        else:
-            with disk_systems.cairn(build, system) as client:
-                figures.costs[system] = measure_costs(client)
+        if system == "kvm":
+            kvm.persist(
+                lambda: disk_systems.client(build, "kvm"), lambda up: continue_kvm(up, figures)
+            )
+            continue
+        with disk_systems.client(build, system) as client:
+            figures.costs[system] = measure_costs(client)
+            if system in MODES:
                 figures.copies[system] = trace_requests(build, client, system)
                 figures.recovery[system] = {
                     service: measure_recovery(client, service) for service in SERVICES

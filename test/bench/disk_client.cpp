@@ -18,7 +18,7 @@ namespace {
 
 using namespace cairn;
 
-constexpr u32 most_depth = 32, most_pages = 32;
+constexpr u32 most_depth = 120, most_pages = 32;
 
 struct Page {
     u64 number;

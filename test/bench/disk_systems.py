@@ -1,25 +1,26 @@
-"""Brings up the disk client on bare Linux, under KVM and under Cairn, on one emulated machine."""
+"""Gives one NVMe partition to bare Linux, to a guest of KVM and to a guest of Cairn."""
 
 import contextlib
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import kvm
-import probe
+import shells
 import systems
 from cairn.build import Build
 from cairn.emulator import Machine
 from cairn.image import Module
 from cairn.sizes import MEBIBYTE, PAGE
-from probe import Probe
-from systems import PROMPT, BenchError, Linux
+from shells import Shell
+from systems import BenchError, Linux
 
-PARTITION_SIZE = 64 * MEBIBYTE
+PAGES_SIZE = 64 * MEBIBYTE
 PARTITION = "/dev/nvme0n1p1"
 CONTROLLER = "1b36:0010"  # QEMU's NVMe.
+NO_SCHEDULER = "echo none | tee /sys/block/*/queue/scheduler >/dev/null"
 
 # Options of QEMU's drive and of its device. Each setting is a disk of the one guest.
 KVM_SETTINGS = {
@@ -33,95 +34,72 @@ KVM_SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
-class Client:
-    """disk_client.cpp, whose output comes on `channel`."""
-
-    probe: Probe
-    channel: str = ""
-
-    def start(self, disks: Sequence[str]) -> None:
-        self.probe.expect(self.channel, PROMPT)
-        schedulers = "for each in /sys/block/*/queue/scheduler; do echo none >$each; done"
-        self.command(f"{schedulers}; stty -echo; disk-client {' '.join(disks)}")
-        self.probe.log_exits()
-
-    def command(self, line: str) -> None:
-        self.probe.say(f"{line}\n")
-        self.probe.await_output()
-        self.probe.expect(self.channel, "ok\n")
-
-    def limit_disk(self, iops: int) -> None:
-        if refusal := self.probe.monitor(f"block_set_io_throttle disk0 0 0 0 {iops} 0 0"):
-            raise BenchError(f"QEMU does not limit its disk: {refusal}")
+def devices(system: str) -> list[str]:
+    """The partition's names in that system's shell: under KVM, one for each setting."""
+    if system in ("bare", "assigned"):
+        return [PARTITION]
+    count = len(KVM_SETTINGS) if system == "kvm" else 1
+    return [f"/dev/vd{chr(ord('a') + number)}" for number in range(count)]
 
 
-def linux(build: Build) -> Linux:
-    return Linux(build.product("guest/vmlinuz"), build.product("bench/disk-client.img"))
-
-
-def make_disk(build: Build, folder: Path) -> Path:
-    pages = (number.to_bytes(PAGE, "little") for number in range(PARTITION_SIZE // PAGE))
-    (folder / "pages").write_bytes(b"".join(pages))
-    command = [str(build.product("bin/cairn")), "disk", "create", "disk.img", "bench=pages"]
-    subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
-    return folder / "disk.img"
+def write_pages(path: Path) -> None:
+    """What disk_client.cpp expects to read."""
+    pages = (number.to_bytes(PAGE, "little") for number in range(PAGES_SIZE // PAGE))
+    path.write_bytes(b"".join(pages))
 
 
 @contextlib.contextmanager
-def boot(build: Build, system: Path | Linux) -> Iterator[Probe]:
+def disk_of(build: Build, fill: Callable[[Path], None]) -> Iterator[Path]:
+    """`fill` makes the partition's contents, as a file or as a folder."""
     with tempfile.TemporaryDirectory(prefix="cairn-") as folder:
-        disk = make_disk(build, Path(folder))
-        with probe.boot(system, Machine(memory=768 * MEBIBYTE, disks=[disk])) as running:
-            yield running
+        fill(Path(folder, "contents"))
+        command = [str(build.product("bin/cairn")), "disk", "create", "disk.img", "bench=contents"]
+        subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+        yield Path(folder, "disk.img")
 
 
-@contextlib.contextmanager
-def bare(build: Build) -> Iterator[Client]:
-    with boot(build, linux(build)) as running:
-        client = Client(running)
-        client.start([PARTITION])
-        yield client
-
-
-def kvm_host(build: Build) -> Linux:
-    words = ["-object iothread,id=thread,poll-max-ns=0"]
+def kvm_devices() -> Iterator[str]:
+    yield "-object iothread,id=thread,poll-max-ns=0"
     for number, (drive, device) in enumerate(KVM_SETTINGS.values()):
-        words += [
+        yield (
             f"-drive id=d{number},if=none,format=raw,file={PARTITION},file.locking=off,"
-            f"cache=none,{drive}",
+            f"cache=none,{drive}"
+        )
+        yield (
             f"-device virtio-blk-pci,drive=d{number},disable-legacy=on,modern-pio-notify=on,"
-            f"{device}",
-        ]
-    return kvm.host(build, linux(build), [], words)
+            f"{device}"
+        )
+
+
+def shell_on(
+    build: Build, system: str, machine: Machine, driver: Sequence[Module] = ()
+) -> AbstractContextManager[Shell]:
+    """Cairn's systems are "assigned", "direct" and "bounce"."""
+    linux = Linux(build.product("guest/vmlinuz"), build.product("bench/disk-client.img"))
+    if system == "bare":
+        return shells.bare(linux, machine)
+    if system == "kvm":
+        return shells.under_kvm(kvm.host(build, linux, [NO_SCHEDULER], [*kvm_devices()]), machine)
+    if system == "assigned":
+        services, keys = [], f"pci={CONTROLLER}"
+    else:
+        services = [build.component("blksvc", "blksvc"), *(driver or [build.disk_driver("nvme")])]
+        keys = f"disk0.partition=bench disk0.dma={system}"
+    image = systems.linux_guest_image(build, "disk", services, keys, linux)
+    return shells.under_cairn(image, machine)
 
 
 @contextlib.contextmanager
-def under_kvm(build: Build) -> Iterator[Client]:
-    with boot(build, kvm_host(build)) as running:
-        running.expect("", PROMPT)
-        scheduler = "echo none >/sys/block/nvme0n1/queue/scheduler"
-        running.say(f"{scheduler}; {kvm.START}")
-        client = Client(running)
-        client.start([f"/dev/vd{chr(ord('a') + number)}" for number in range(len(KVM_SETTINGS))])
-        yield client
+def client(build: Build, system: str, driver: Sequence[Module] = ()) -> Iterator[Shell]:
+    """A shell in which disk_client.cpp reads the input."""
+    with (
+        disk_of(build, write_pages) as disk,
+        shell_on(build, system, Machine(disks=[disk]), driver) as shell,
+    ):
+        shell.ask(f"{NO_SCHEDULER}; disk-client {' '.join(devices(system))}")
+        yield shell
 
 
-@contextlib.contextmanager
-def assigned(build: Build) -> Iterator[Client]:
-    image = systems.linux_guest_image(build, "disk", [], f"pci={CONTROLLER}", linux(build))
-    with boot(build, image) as running:
-        client = Client(running, "linux")
-        client.start([PARTITION])
-        yield client
-
-
-@contextlib.contextmanager
-def cairn(build: Build, dma: str, driver: Sequence[Module] = ()) -> Iterator[Client]:
-    services = [build.component("blksvc", "blksvc"), *(driver or [build.disk_driver("nvme")])]
-    keys = f"disk0.partition=bench disk0.dma={dma}"
-    image = systems.linux_guest_image(build, "disk", services, keys, linux(build))
-    with boot(build, image) as running:
-        client = Client(running, "linux")
-        client.start(["/dev/vda"])
-        yield client
+def limit_disk(shell: Shell, iops: int) -> None:
+    if refusal := shell.probe.monitor(f"block_set_io_throttle disk0 0 0 0 {iops} 0 0"):
+        raise BenchError(f"QEMU does not limit its disk: {refusal}")

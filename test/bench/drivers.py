@@ -92,7 +92,7 @@ def footprint(
 
 def measure_disk(build: Build, name: str, figures: Figures) -> None:
     modules = modules_of(build, name)
-    with disk_systems.cairn(build, "bounce", modules) as client:
+    with disk_systems.client(build, "bounce", modules) as client:
 
         def read() -> None:
             client.probe.say(f"{disk.SLOW.command(1)}\n")

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,12 +13,14 @@ from cairn.build import Build
 from cairn.errors import find_program
 from cairn.kernel_modules import Modules
 from cairn.pvh import unpacked_kernel
+from cairn.sizes import MEBIBYTE, format_size
 from counts import Cost, Costs, Round
 from systems import GUEST_MEMORY, BenchError, Linux
 
 FIRMWARE = ("seabios/bios-256k.bin", "qemu/linuxboot_dma.bin", "qemu/pvh.bin", "qemu/kvmvapic.bin")
 START = "sh -e /start-kvm; echo FAILED'': QEMU ended\n"
 BOOTS = 4
+LARGE_PAGES = GUEST_MEMORY // (2 * MEBIBYTE)
 
 # KVM has to run without its paravirtual EOI, so it is not charged for any exit on an MSR. This is
 # more than such an exit costs it.
@@ -35,14 +36,17 @@ def script(preparations: Sequence[str], devices: Sequence[str], command_line: st
     """
     words = [
         "exec /qemu -L /firmware -nodefaults -no-user-config -display none -serial stdio",
-        f"-machine q35 -accel kvm -cpu host,kvm-pv-eoi=off -m {GUEST_MEMORY} -mem-prealloc",
+        "-machine q35,sata=off,smbus=off,i8042=off,vmport=off -no-hpet",  # As in Cairn's guests.
+        f"-accel kvm -cpu host,kvm-pv-eoi=off -m {format_size(GUEST_MEMORY)}",
+        "-mem-path /large -mem-prealloc",  # QEMU fails rather than take small pages.
         f"-kernel /vmlinuz -initrd /initrd -append '{command_line}'",
         *devices,
     ]
     load = "for each in /kvm/*; do insmod $each; done"
     # On one CPU, polling would only burn instructions while the other side waits.
     no_polling = "echo 0 >/sys/module/kvm/parameters/halt_poll_ns"
-    return "\n".join([load, no_polling, *preparations, " ".join(words), ""])
+    large_pages = "mkdir /large; mount -t hugetlbfs none /large"
+    return "\n".join([load, no_polling, large_pages, *preparations, " ".join(words), ""])
 
 
 def host(build: Build, linux: Linux, preparations: Sequence[str], devices: Sequence[str]) -> Linux:
@@ -63,7 +67,7 @@ def host(build: Build, linux: Linux, preparations: Sequence[str], devices: Seque
     }
     initrd = build.folder / "bench/kvm-host.img"
     initrd.write_bytes(linux.initrd.read_bytes() + systems.archive(files))
-    return replace(linux, initrd=initrd)
+    return Linux(linux.kernel, initrd, f"{linux.command_line} hugepages={LARGE_PAGES}")
 
 
 def persist(

@@ -19,6 +19,7 @@ from cairn.emulator import Emulator, Machine
 from cairn.pvh import unpacked_kernel
 from cairn.wire import Decoder, Text
 from systems import FAILURE, PATIENCE_SECONDS, BenchError, Linux
+from tracing import GdbStub
 
 QUIET_SECONDS = 0.002
 
@@ -82,9 +83,9 @@ class Probe:
         if not data or any(map(FAILURE.search, self.heard.values())):
             raise BenchError(f"{awaited} did not come after:\n{self.heard[''][-3000:]}")
 
-    def await_output(self) -> None:
+    def await_output(self, most: int = MOST_FOR_COMMAND) -> None:
         """Notices sooner than `expect` that the system spins."""
-        self.await_readable(self._serial, MOST_FOR_COMMAND)
+        self.await_readable(self._serial, most)
 
     def await_readable(self, source: socket.socket, most: int = MOST_FOR_TURN) -> None:
         limit = self.instructions() + most
@@ -103,6 +104,20 @@ class Probe:
             yield
         finally:
             self._process.send_signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def debugger(self) -> Iterator[GdbStub]:
+        """During the block, the machine runs only when the stub lets it."""
+        path = self._log.with_name("gdb")
+        self.ask("stop")
+        self.monitor(f"gdbserver unix:{path},server=on,wait=off")
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(path))
+            connection.settimeout(PATIENCE_SECONDS)
+            stub = GdbStub(connection)
+            yield stub
+            stub.ask("D")
+        self.monitor("gdbserver none")
 
     def instructions(self) -> int:
         """Those executed so far. Unlike the TSC, this stands still while the CPU is halted."""

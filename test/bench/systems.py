@@ -14,6 +14,7 @@ from cairn.build import Build
 from cairn.emulator import Machine
 from cairn.image import Module, find_mkrescue, make_image
 from cairn.pvh import unpacked_kernel
+from cairn.sizes import MEBIBYTE, format_size
 from cairn.tree import Tree, from_host, overlay, write_cpio
 from cairn.wire import Decoder, Text
 
@@ -29,7 +30,7 @@ LINUX_COMMAND_LINE = "console=ttyS0 mitigations=off quiet cryptomgr.notests"
 # Linux is at its cheapest if it maps nothing in the IOMMU for a request, never doubts its TSC, and
 # sends no packets of its own.
 COUNTED_COMMAND_LINE = f"{LINUX_COMMAND_LINE} iommu=pt tsc=reliable ip=off ipv6.disable=1"
-GUEST_MEMORY = "256M"
+GUEST_MEMORY = 256 * MEBIBYTE
 PROMPT = "guest:~# "
 
 
@@ -95,11 +96,11 @@ def linux_guest_image(
     build: Build, name: str, services: Sequence[Module], keys: str, linux: Linux
 ) -> Path:
     """Cairn with one guest, "linux", which has the keyboard."""
-    guest = f"guest name=linux memory={GUEST_MEMORY} kernel=linux initrd=initrd {keys}"
+    guest = f"guest name=linux memory={format_size(GUEST_MEMORY)} kernel=linux initrd=initrd"
     modules = [
         *basics(build, "console attach=linux"),
         *services,
-        build.component("vmm", f"{guest} -- {linux.command_line}"),
+        build.component("vmm", f"{guest} {keys} -- {linux.command_line}"),
         Module(unpacked_kernel(linux.kernel), "file name=linux"),
         Module(linux.initrd, "file name=initrd"),
     ]
