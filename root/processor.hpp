@@ -4,6 +4,7 @@
 
 #include "lib/format.hpp"
 #include <bit>
+#include <cairn/cpu_vendor.hpp>
 #include <cairn/x86.hpp>
 
 namespace cairn::root {
@@ -16,14 +17,14 @@ public:
     /// How many low bits of an APIC ID number the threads of a core (SDM 3, 10.9.3; APM 3, E.4.16).
     /// The two cores of an AMD compute unit share as much as threads do, and count as such.
     unsigned thread_bits() const {
-        constexpr u32 thread_level = 1, intel = 0x756e'6547;  // "Genu"
+        constexpr u32 thread_level = 1;
         auto width = [](u64 highest) { return unsigned(std::bit_width(highest)); };
         if (Cpuid topology = leaf(0xb); topology.ebx && bits(topology.ecx, 15, 8) == thread_level)
             return unsigned(bits(topology.eax, 4, 0));
         if (leaf(extended + 1).ecx & bit(22))
             return width(bits(leaf(extended + 0x1e).ebx, 15, 8));
         u64 in_package = leaf(1).edx & bit(28) ? bits(leaf(1).ebx, 23, 16) : 0;
-        if (leaf(0).ebx != intel || in_package == 0)
+        if (leaf(0).ebx != cpu_vendor::intel || in_package == 0)
             return 0;
         unsigned core_bits = width(bits(leaf(4).eax, 31, 26));
         return std::max(width(in_package - 1), core_bits) - core_bits;

@@ -25,8 +25,7 @@ namespace {
 
 /// `map` makes a device's memory reachable, or gives null. Returns false if a UART that was asked
 /// for does not answer; COM1 is then the only other place where somebody may be listening.
-bool start_consoles(Bytes information, auto map, auto map_table) {
-    Options options = Options::of(information);
+bool start_consoles(Bytes information, const Options& options, auto map, auto map_table) {
     if (ScreenInfo screen = screen_of(information); screen.address && options.uses_screen)
         log_to(screen, map(Physical{screen.address}, screen.size()));
     if (options.uart_address == 0U && !options.uart_function)
@@ -40,25 +39,25 @@ bool start_consoles(Bytes information, auto map, auto map_table) {
 }
 
 /// For a panic before the kernel has page tables of its own.
-void start_low_consoles(Bytes information) {
+void start_low_consoles(Bytes information, const Options& options) {
     auto map = [](Physical address, u64 size) {
         return fits(address.value, size, 4 * GiB) ? reinterpret_cast<u8*>(address.value) : nullptr;
     };
-    start_consoles(information, map, [&](Physical address, u64 size) {
+    start_consoles(information, options, map, [&](Physical address, u64 size) {
         return map(address, size) ? Bytes(map(address, size), size) : Bytes();
     });
 }
 
-void greet(Bytes information) {
+void greet(Bytes information, const Options& options) {
     auto map = [](Physical address, u64 size) {
         bool exists = fits(address.value, size, bit(features.physical_bits));
         return exists ? kernel_space::map_device(address, size) : nullptr;
     };
-    bool has_uart = start_consoles(information, map, kernel_space::map_firmware);
+    bool has_uart = start_consoles(information, options, map, kernel_space::map_firmware);
     print("\r\n");
     if (!has_uart)
         log("no UART answers where console= says; correct that, or enable it in the firmware");
-    if (Options::of(information).has_unknown_word)
+    if (options.has_unknown_word)
         log("ignoring a word of the kernel's command line; write console=com1, com2, none, "
             "0x3e8 or 03:00.0, baud=N, clock=N, screen=none, and panic=halt or reboot");
 }
@@ -109,7 +108,8 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
         iommu::iommus = &iommus;
 }
 
-[[noreturn, gnu::noinline]] void boot(Bytes loader_information, Physical address, Physical image) {
+[[noreturn, gnu::noinline]] void boot(Bytes loader_information, Options options, Physical address,
+                                      Physical image) {
     PhysicalRange image_range{image.value, kernel_space::image_size()};
     ScreenInfo screen = screen_of(loader_information);
     PhysicalRange in_use[] = {
@@ -122,7 +122,7 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
     void* copy = kernel_space::allocate(loader_information.size());
     __builtin_memcpy(copy, loader_information.data(), loader_information.size());
     Bytes information(static_cast<u8*>(copy), loader_information.size());
-    greet(information);
+    greet(information, options);
     BootInfo& boot_info = *new (kernel_space::allocate(sizeof(BootInfo))) BootInfo{};
     reserve(boot_info, image_range);
     reserve(boot_info, pool);
@@ -131,7 +131,7 @@ void start_iommus(iommu::Iommus& iommus, BootInfo& boot_info) {
         return acpi::find_table(information, acpi::signature(name), kernel_space::map_firmware);
     };
     Bytes madt = table("APIC"), fadt = table("FACP");
-    reset::prepare(fadt, Options::of(information).reboots_on_panic);
+    reset::prepare(fadt, options.reboots_on_panic);
     if (madt.empty())
         panic("the firmware gives no ACPI MADT; turn ACPI on in its setup");
     start_interrupt_controllers(madt, boot_info);
@@ -175,8 +175,9 @@ extern "C" [[noreturn, gnu::used]] void start_kernel(u32 magic, Physical address
 
     const u8* start = kernel_space::boot_data(address);
     Bytes information(start, *read_at<u32>({start, sizeof(u32)}, 0));
-    start_low_consoles(information);
-    boot(information, address, image);
+    Options options = Options::of(information);
+    start_low_consoles(information, options);
+    boot(information, options, address, image);
 }
 
 }  // namespace cairn::kernel

@@ -2,6 +2,8 @@
 
 #include "kernel/x86/instructions.hpp"
 
+#include <cairn/cpu_vendor.hpp>
+
 namespace cairn::kernel {
 
 constinit Features features{};
@@ -11,9 +13,9 @@ Cpuid cpuid_or_zero(u32 leaf, u32 subleaf) {
 }
 
 void lift_cpuid_limit() {
-    constexpr u32 misc_enable = 0x1a0, intel = 0x756e'6547;  // "Genu"
+    constexpr u32 misc_enable = 0x1a0;
     constexpr u64 limit_cpuid = bit(22);
-    if (Cpuid first = cpuid(0); first.ebx == intel && first.eax <= 3)
+    if (Cpuid first = cpuid(0); first.ebx == cpu_vendor::intel && first.eax <= 3)
         write_msr(misc_enable, read_msr(misc_enable) & ~limit_cpuid);
 }
 

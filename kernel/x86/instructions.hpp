@@ -39,6 +39,11 @@ void write_dr(u64 value) {
     asm volatile("mov %0, %%dr%c1" : : "r"(value), "i"(Number));
 }
 
+inline void spin_for(u64 ticks) {
+    for (u64 start = read_tsc(); read_tsc() - start < ticks;)
+        pause();
+}
+
 /// Takes the interrupts that are pending. STI holds them off for one more instruction.
 inline void admit_interrupts() {
     asm volatile("sti; nop; cli" : : : "memory");

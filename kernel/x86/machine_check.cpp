@@ -62,8 +62,7 @@ void handle() {
         for (u32 bank = 0, count = bank_count(); bank < count; ++bank)
             log_bank(bank, "");
     }
-    for (u64 begin = read_tsc(); read_tsc() - begin < bit(26);)
-        pause();
+    spin_for(bit(26));
     LockGuard guard(log_lock);
     panic("machine check");
 }

@@ -41,11 +41,6 @@ bool stop_other_cpus(u64 reset_time) {
     return true;
 }
 
-void wait(u64 ticks) {
-    for (u64 start = read_tsc(); read_tsc() - start < ticks;)
-        pause();
-}
-
 void write_register(acpi::ResetRegister reset) {
     auto [place, value] = reset;
     if (mapped_register) {
@@ -65,13 +60,13 @@ void try_each_way() {
     // Some boards heed only a second write.
     for (unsigned attempt = 0; attempt < 2 && acpi_reset.place.is_usable(); ++attempt) {
         write_register(acpi_reset);
-        wait(second / 2);
+        spin_for(second / 2);
     }
     for (auto [port, value] : {std::pair<u16, u8>(reset_control, choose_system),
                                {reset_control, choose_system | reset_now},
                                {keyboard_command, pulse_reset_line}}) {
         port_write<u8>(port, value);
-        wait(second / 4);
+        spin_for(second / 4);
     }
     static constexpr u128 no_idt = 0;
     asm volatile("lidt %0; int3" : : "m"(no_idt));  // A triple fault.

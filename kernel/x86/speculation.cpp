@@ -4,6 +4,8 @@
 #include "kernel/x86/features.hpp"
 #include "kernel/x86/instructions.hpp"
 
+#include <cairn/cpu_vendor.hpp>
+
 extern "C" void fill_return_stack();
 
 namespace cairn::kernel::speculation {
@@ -22,9 +24,9 @@ bool has_weak_lfence() {
 
 /// Intel's CPUs fill the register in at a CPUID (SDM 3, 11.11.7.1).
 u32 read_microcode_revision() {
-    constexpr u32 signature = 0x8b, intel = 0x756e'6547, amd = 0x6874'7541;  // "Genu", "Auth"
-    if (cpuid(0).ebx != intel)
-        return cpuid(0).ebx == amd ? u32(read_msr(signature)) : 0;
+    constexpr u32 signature = 0x8b;
+    if (cpuid(0).ebx != cpu_vendor::intel)
+        return cpuid(0).ebx == cpu_vendor::amd ? u32(read_msr(signature)) : 0;
     write_msr(signature, 0);
     cpuid(1);
     return u32(read_msr(signature) >> 32);

@@ -1,6 +1,8 @@
 // Instructions and exceptions that pass through the hypervisor must look as they do on a CPU.
 #include "test/guests/platform/platform.hpp"
 
+#include <cairn/cpu_vendor.hpp>
+
 namespace guest {
 namespace {
 
@@ -137,8 +139,7 @@ void test_control_registers() {
 
     // Under AMD-V these writes do not exit, so only the CPU would be tested; and QEMU's takes them.
     Registers registers{};
-    constexpr u32 genuine_intel = 0x756e'6547;
-    if (cpuid(0).ebx == genuine_intel) {
+    if (cpuid(0).ebx == cairn::cpu_vendor::intel) {
         registers.rax = original | cr0::nw;
         check_trap("CR0.NW without CD gives #GP", ATTEMPT("mov %%rax, %%cr0", registers),
                    general_protection);

@@ -2,6 +2,8 @@
 // An interrupt that is lost leaves its test waiting for ever.
 #include "test/guests/platform/platform.hpp"
 
+#include <cairn/cpu_vendor.hpp>
+
 namespace guest {
 
 extern "C" char trampoline[], trampoline_cr3[], trampoline_end[];
@@ -70,9 +72,8 @@ void start_cpu(unsigned cpu, u32 page) {
 
 /// KVM's hypercall that ends a CPU's halt, or else its next one.
 void kick(u64 cpu) {
-    constexpr u32 amd = 0x6874'7541;
     u64 result = 5;
-    if (cpuid(0).ebx == amd)  // NOLINT(bugprone-branch-clone): it cannot tell asm apart.
+    if (cpuid(0).ebx == cpu_vendor::amd)  // NOLINT(bugprone-branch-clone): the asm differs.
         asm volatile("vmmcall" : "+a"(result) : "b"(0), "c"(cpu) : "memory");
     else
         asm volatile("vmcall" : "+a"(result) : "b"(0), "c"(cpu) : "memory");

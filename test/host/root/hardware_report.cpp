@@ -5,10 +5,13 @@
 #include "test/host/root/blob.hpp"
 #include "test/host/root/pci_model.hpp"
 #include "test/host/root/system.hpp"
+#include <cairn/cpu_vendor.hpp>
 
 namespace {
 
-constexpr u32 extended = 0x8000'0000, intel = 0x756e'6547, amd = 0x6874'7541;
+using cpu_vendor::amd, cpu_vendor::intel;
+
+constexpr u32 extended = 0x8000'0000;
 
 std::map<u32, Cpuid> leaves;
 Lines logged;
