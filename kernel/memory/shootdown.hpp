@@ -2,7 +2,8 @@
 // the shootdown.
 //
 // A CPU answers only between two kernel operations. So once it has answered, it has dropped its
-// TLB entries and its copy of a port bitmap, and it holds no pointer from a capability lookup.
+// TLB entries, under all PCIDs, and its copy of a port bitmap, and it holds no pointer from a
+// capability lookup.
 #pragma once
 
 #include "kernel/base/cpu_set.hpp"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernel/iommu/dma_space.hpp"
+#include "kernel/memory/pcids.hpp"
 #include "kernel/objects/capability_space.hpp"
 #include "kernel/objects/memory_space.hpp"
 #include "kernel/objects/port_space.hpp"
@@ -13,6 +14,7 @@ struct AddressFormats {
     u64 physical_pages;
     const PageTable* kernel_table;
     iommu::Iommus* iommus = nullptr;
+    Pcids* pcids = nullptr;  ///< Null if the CPUs have none.
 };
 
 /// A protection domain: a quota and six spaces. It is also the unit of trust, so nothing is
@@ -31,16 +33,22 @@ public:
             return prepared.error();
         }
         domain->memory_.table().share_top_of(*formats.kernel_table);
-        domain->page_table_root_ = domain->memory_.table().root();
+        domain->cr3_ |= domain->memory_.table().root().value;
         return domain;
     }
 
     Domain(Quota& payer, u64 quota_pages, const AddressFormats& formats)
-        : Object(payer), quota_(payer, quota_pages), capabilities_(quota_, cpus_),
-          ports_(quota_, cpus_), physical_(quota_, formats.physical_pages),
+        : Object(payer), cr3_(formats.pcids ? formats.pcids->take() : 0), pcids_(formats.pcids),
+          quota_(payer, quota_pages), capabilities_(quota_, cpus_), ports_(quota_, cpus_),
+          physical_(quota_, formats.physical_pages),
           memory_(quota_, user_limit / page_size, formats.host, cpus_, shootdown::Scope::host),
           guest_(quota_, guest_limit / page_size, formats.guest, cpus_, shootdown::Scope::guests),
           dma_(quota_, formats.iommus) {}
+
+    ~Domain() override {
+        if (pcids_)
+            pcids_->give_back(cr3_);
+    }
 
     Quota& quota() { return quota_; }
     CapabilitySpace& capabilities() { return capabilities_; }
@@ -48,7 +56,7 @@ public:
     MemorySpace& memory() { return memory_; }
     MemorySpace& guest() { return guest_; }
     iommu::DmaSpace& dma() { return dma_; }
-    Physical page_table_root() const { return page_table_root_; }
+    u64 cr3() const { return cr3_; }  ///< What a switch to this PD writes.
 
     Result<RangeSpace*> space(Space kind) {
         switch (kind) {
@@ -84,7 +92,8 @@ public:
     }
 
 private:
-    Physical page_table_root_{};
+    u64 cr3_;
+    Pcids* pcids_;
     CpuSet cpus_;
     Quota quota_;
     CapabilitySpace capabilities_;

@@ -34,7 +34,7 @@ public:
     /// Needs the kernel lock, and works from any CPU.
     void stop() override;
 
-    /// Moves the registers that stay in the CPU while this EC is resident.
+    /// Moves the registers that stay in the CPU while this EC is resident. The FPU is unlocked.
     virtual void load_resident_state() = 0;
     virtual void save_resident_state() = 0;
 

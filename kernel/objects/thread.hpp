@@ -91,7 +91,7 @@ public:
     void unblock();
 
     void load_resident_state() override { fpu::load(*fpu_, fpu::components()); }
-    void save_resident_state() override { fpu::save_and_wipe(*fpu_); }
+    void save_resident_state() override { fpu::save(*fpu_); }
 
 private:
     friend ExecutionContext;

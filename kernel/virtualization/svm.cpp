@@ -144,7 +144,11 @@ void SvmVcpu::settle_events() {
                    (u8(event) == exception::breakpoint || u8(event) == exception::overflow);
     if (is_trap && (event != pending_event_ || vmcb_->rip != event_rip_))
         event = 0;
-    if (!was_interrupt || !waits)
+    // An interrupt that has gone in leaves nothing to undo, unless the window waited for it.
+    if (was_interrupt && !waits && !(event & Event::valid) &&
+        !(requests_ & Request::interrupt_window))
+        pending_event_ = 0;
+    else if (!was_interrupt || !waits)
         keep_interrupted_event(event, vmcb_->interrupted_error_code);
     vmcb_->interrupted_event = 0;
 }

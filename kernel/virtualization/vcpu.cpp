@@ -92,34 +92,55 @@ void Vcpu::write_events(const CpuState& state) {
     events_changed_ = true;
 }
 
+// Ring 3 cannot read debug registers, and each exit disarms them, so they stay in the CPU until
+// another vCPU runs. A write is dear, and the vCPUs of one guest mostly have the same addresses.
+void Vcpu::load_breakpoints() {
+    auto* last = static_cast<Vcpu*>(cpu_.breakpoint_owner);
+    if (last)
+        last->save_breakpoints();
+    cpu_.breakpoint_owner = this;
+    if (last && &last->domain_ == &domain_ && last->breakpoints_ == breakpoints_)
+        return;
+    write_dr<0>(breakpoints_.dr0);
+    write_dr<1>(breakpoints_.dr1);
+    write_dr<2>(breakpoints_.dr2);
+    write_dr<3>(breakpoints_.dr3);
+}
+
+void Vcpu::save_breakpoints() {
+    if (cpu_.breakpoint_owner != this)
+        return;
+    breakpoints_ = {read_dr<0>(), read_dr<1>(), read_dr<2>(), read_dr<3>()};
+    cpu_.breakpoint_owner = nullptr;
+}
+
 void Vcpu::load_resident_state() {
     fpu::load(*fpu_, xcr0_);
-    write_dr<0>(breakpoints_[0]);
-    write_dr<1>(breakpoints_[1]);
-    write_dr<2>(breakpoints_[2]);
-    write_dr<3>(breakpoints_[3]);
+    if (cpu_.breakpoint_owner != this) [[unlikely]]
+        load_breakpoints();
     if (tsc_aux_ && features.rdtscp)
         write_msr(msr::tsc_aux, tsc_aux_);
 }
 
-// Ring 3 cannot read debug registers, and the next vCPU loads its own, so they are not wiped.
 void Vcpu::save_resident_state() {
-    xcr0_ = fpu::save_and_wipe(*fpu_);
-    breakpoints_[0] = read_dr<0>();
-    breakpoints_[1] = read_dr<1>();
-    breakpoints_[2] = read_dr<2>();
-    breakpoints_[3] = read_dr<3>();
+    xcr0_ = fpu::save(*fpu_);
     if (tsc_aux_ && features.rdtscp)
         write_msr(msr::tsc_aux, 0);
 }
 
-void Vcpu::read_rare(CpuState& state, State groups) {
+void Vcpu::bring_to_memory(State groups) {
     if (has(groups, resident_groups))
         cpu_.evict(*this);
+    if (has(groups, State::debug))
+        save_breakpoints();
+}
+
+void Vcpu::read_rare(CpuState& state, State groups) {
+    bring_to_memory(groups);
     if (has(groups, State::msrs))
         state.msrs.tsc_aux = tsc_aux_;
     if (has(groups, State::debug))
-        __builtin_memcpy(state.debug.address, breakpoints_, sizeof(breakpoints_));
+        __builtin_memcpy(state.debug.address, &breakpoints_, sizeof(breakpoints_));
     if (has(groups, State::xcr0))
         state.xcr0 = xcr0_;
     if (has(groups, State::fpu))
@@ -137,12 +158,11 @@ bool Vcpu::write_rare(const CpuState& state, State groups, const GuestMsrs& msrs
         return false;
     }
 
-    if (has(groups, resident_groups))
-        cpu_.evict(*this);
+    bring_to_memory(groups);
     if (has(groups, State::msrs))
         tsc_aux_ = msrs.tsc_aux;
     if (has(groups, State::debug))
-        __builtin_memcpy(breakpoints_, debug.address, sizeof(breakpoints_));
+        __builtin_memcpy(&breakpoints_, debug.address, sizeof(breakpoints_));
     if (has(groups, State::xcr0))
         xcr0_ = xcr0;
     if (has(groups, State::fpu)) {

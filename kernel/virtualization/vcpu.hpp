@@ -113,13 +113,22 @@ protected:
     TlbTags::Tag tlb_tag_;
 
 private:
+    struct Breakpoints {
+        u64 dr0, dr1, dr2, dr3;
+
+        bool operator==(const Breakpoints&) const = default;
+    };
+
     [[gnu::noinline]] void check_recall_and_deadline();
+    [[gnu::noinline]] void load_breakpoints();
+    void save_breakpoints();
+    void bring_to_memory(State groups);
 
     std::atomic<bool> recalled_ = false;
     Semaphore* wakeup_;
     u64 xcr0_;
     u64 tsc_aux_ = 0;
-    u64 breakpoints_[4] = {};
+    Breakpoints breakpoints_{};
 };
 
 }  // namespace cairn::kernel

@@ -10,6 +10,7 @@ namespace cairn::kernel::virtualization {
 namespace {
 
 VcpuFeatures detected;
+constinit Pcids pcids;
 
 bool is(Virtualization kind) {
     return detected.virtualization == kind;
@@ -43,8 +44,12 @@ VcpuFeatures vcpu_features() {
 
 AddressFormats address_formats() {
     PageFormat host = PageFormat::user(features.gigabyte_pages ? 2 : 1);
-    return {host, is(Virtualization::vt_x) ? VmxVcpu::page_format() : host,
-            bit(features.physical_bits) / page_size, &kernel_space::table(), iommu::iommus};
+    return {host,
+            is(Virtualization::vt_x) ? VmxVcpu::page_format() : host,
+            bit(features.physical_bits) / page_size,
+            &kernel_space::table(),
+            iommu::iommus,
+            features.pcid ? &pcids : nullptr};
 }
 
 Result<Vcpu*> create_vcpu(const ExecutionContext::Home& home, Semaphore* wakeup) {

@@ -30,7 +30,8 @@ void VmxVcpu::renew_vpid() {
 
 void VmxVcpu::load_resident_state() {
     Vcpu::load_resident_state();
-    write_dr<6>(dr6_);
+    if (read_dr<6>() != dr6_) [[unlikely]]
+        write_dr<6>(dr6_);
     write_msr(msr::kernel_gs_base, kernel_gs_base_);
 }
 

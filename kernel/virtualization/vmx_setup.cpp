@@ -106,8 +106,8 @@ void VmxVcpu::initialize_vmcs() {
     write(cr0_mask, cr0_.fixed);
     write(cr4_mask, cr4_.fixed | ~machine_.allowed_cr4);
 
-    write(host_cr0, read_cr<0>() | cr0::ts);
-    write(host_cr3, domain_.page_table_root().value);
+    write(host_cr0, fpu::locked_cr0);
+    write(host_cr3, domain_.cr3() & ~Pcids::keep_translations);
     write(host_cr4, read_cr<4>());
     write(host_efer, read_msr(msr::efer));
     write(host_pat, msr::default_pat);

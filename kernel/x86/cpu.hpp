@@ -68,7 +68,7 @@ public:
                 clean();  // Which also locks the FPU.
             domain = &next;
             deny_ports();
-            write_cr<3>(next.page_table_root().value);
+            write_cr<3>(next.cr3());
         } else if (fpu_unlocked_) [[unlikely]] {
             lock_fpu_unless_owned();
         }
@@ -101,6 +101,8 @@ public:
     ExecutionContext* first_waiting = nullptr;
     unsigned waiting_count = 0;
 
+    ExecutionContext* breakpoint_owner = nullptr;  ///< The vCPU whose DR0 to DR3 are in the CPU.
+
     unsigned number = 0;
     u32 apic_id = 0;
     Physical host_vmcb{};     ///< AMD-V: what VMLOAD restores after an exit.
@@ -112,6 +114,7 @@ public:
 private:
     static constexpr u32 do_work = 1 << 2;
 
+    void lock_fpu();
     void lock_fpu_unless_owned();
     void clean();
 

@@ -3,8 +3,22 @@
 #include "kernel/virtualization/virtualization.hpp"
 #include "kernel/x86/apic.hpp"
 #include "kernel/x86/cpu.hpp"
+#include "kernel/x86/features.hpp"
 
 namespace cairn::kernel {
+namespace {
+
+/// Those of every PD, since any that has run here may have left some under its PCID.
+void flush_user_translations() {
+    constexpr u64 all_but_global = 3;
+    static constexpr u128 no_context = 0;
+    if (features.pcid)
+        asm volatile("invpcid %1, %0" : : "r"(all_but_global), "m"(no_context) : "memory");
+    else
+        write_cr<3>(read_cr<3>());
+}
+
+}  // namespace
 
 void Cpu::kick() {
     if (this == &local())
@@ -57,7 +71,7 @@ void Cpu::await() {
         return;
     take_wakeups();  // A semaphore that is being destroyed waits for its waiters to forget it.
     if (requests & flush_host) {
-        write_cr<3>(read_cr<3>());
+        flush_user_translations();
         port_owner_ = nullptr;
         deny_ports();
     }

@@ -17,10 +17,12 @@ Cpu* cpus[max_cpus];
 constinit std::atomic<unsigned> cpu_count = 0;
 
 void set_control_registers() {
-    write_cr<0>(cr0::pe | cr0::mp | cr0::ts | cr0::et | cr0::ne | cr0::wp | cr0::pg);
+    constexpr u64 pcide = bit(17);
+    write_cr<0>(fpu::locked_cr0);
     write_cr<4>(cr4::pae | cr4::mce | cr4::pge | cr4::osfxsr | cr4::osxmmexcpt |
                 (features.xsave ? cr4::osxsave : 0) | (features.smep ? cr4::smep : 0) |
-                (features.smap ? cr4::smap : 0) | (features.umip ? cr4::umip : 0));
+                (features.smap ? cr4::smap : 0) | (features.umip ? cr4::umip : 0) |
+                (features.pcid ? pcide : 0));
     write_dr<7>(0);
 }
 

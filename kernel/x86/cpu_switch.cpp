@@ -6,10 +6,13 @@
 
 namespace cairn::kernel {
 
+// The load replaces all that the last EC has left, so that needs no wipe.
 void Cpu::make_resident(ExecutionContext& context) {
+    fpu::unlock();
     if (resident_)
-        evict(*resident_);
+        resident_->save_resident_state();
     context.load_resident_state();
+    lock_fpu();
     resident_ = &context;
     must_clean_ = true;
 }
@@ -17,9 +20,11 @@ void Cpu::make_resident(ExecutionContext& context) {
 void Cpu::evict(ExecutionContext& context) {
     if (!is_resident(context))
         return;
+    fpu::unlock();
     context.save_resident_state();
+    fpu::wipe();
+    lock_fpu();
     resident_ = nullptr;
-    fpu_unlocked_ = false;
 }
 
 void Cpu::unlock_fpu() {
@@ -27,11 +32,14 @@ void Cpu::unlock_fpu() {
     fpu_unlocked_ = true;
 }
 
-void Cpu::lock_fpu_unless_owned() {
-    if (current == resident_)
-        return;
+void Cpu::lock_fpu() {
     fpu::lock();
     fpu_unlocked_ = false;
+}
+
+void Cpu::lock_fpu_unless_owned() {
+    if (current != resident_)
+        lock_fpu();
 }
 
 void Cpu::clean() {
@@ -45,6 +53,8 @@ void Cpu::forget(ExecutionContext& context) {
     evict(context);
     if (current == &context)
         current = nullptr;
+    if (breakpoint_owner == &context)
+        breakpoint_owner = nullptr;
     if (port_owner_ == &context.domain())
         port_owner_ = nullptr;
     if (domain == &context.domain()) {

@@ -45,6 +45,7 @@ void detect_features() {
     features.smap = structured.ebx & bit(20);
     features.umip = structured.ecx & bit(2);
     features.gigabyte_pages = extended.edx & bit(26);
+    features.pcid = (basic.ecx & bit(17)) && (structured.ebx & bit(10));
     features.ibpb = (structured.edx & bit(26)) || (sizes.ebx & bit(12));
     features.l1d_flush = structured.edx & bit(28);
     features.verw_clears = (structured.edx & bit(10)) || (extended_2.eax & bit(5));

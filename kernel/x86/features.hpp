@@ -9,6 +9,7 @@ struct Features {
     bool vmx, svm;
     bool x2apic, tsc_deadline, tsc_adjust, rdrand, rdtscp, xsave;
     bool smep, smap, umip, gigabyte_pages;
+    bool pcid;  ///< With INVPCID.
     bool ibpb, l1d_flush, verw_clears, enhanced_ibrs, automatic_ibrs;
     bool immune_to_meltdown;  ///< And so to L1TF.
     bool immune_to_multihit, has_zenbleed;

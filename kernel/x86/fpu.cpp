@@ -26,13 +26,6 @@ u64 read_xcr0() {
     return value;
 }
 
-void save(Area& area) {
-    if (host_xcr0)
-        asm volatile("xsave64 %0" : "+m"(area) : "a"(u32(host_xcr0)), "d"(0));
-    else
-        asm volatile("fxsave64 %0" : "+m"(area));
-}
-
 void restore(const Area& area) {
     // Older AMD CPUs restore the x87 error pointers only while an exception is pending.
     asm volatile("fninit");
@@ -60,7 +53,7 @@ void start() {
         ASSERT(cpuid(0xd).ebx <= sizeof(Area));
     }
     unlock();
-    restore(initial_area);
+    wipe();
     Area probe{};
     save(probe);
     mxcsr_mask = probe.mxcsr_mask ? probe.mxcsr_mask : 0xffbf;
@@ -72,7 +65,7 @@ u64 components() {
 }
 
 void lock() {
-    write_cr<0>(read_cr<0>() | cr0::ts);
+    write_cr<0>(locked_cr0);
 }
 
 void unlock() {
@@ -80,23 +73,25 @@ void unlock() {
 }
 
 void load(const Area& area, u64 xcr0) {
-    unlock();
     restore(area);
     if (xcr0 != host_xcr0)
         write_xcr0(xcr0);
-    lock();
 }
 
-u64 save_and_wipe(Area& area) {
+u64 save(Area& area) {
     // A guest can use components that its XCR0 leaves out, such as SSE and the protection keys.
     u64 xcr0 = host_xcr0 ? read_xcr0() : 0;
     if (xcr0 != host_xcr0)
         write_xcr0(host_xcr0);
-    unlock();
-    save(area);
-    restore(initial_area);
-    lock();
+    if (host_xcr0)
+        asm volatile("xsave64 %0" : "+m"(area) : "a"(u32(host_xcr0)), "d"(0));
+    else
+        asm volatile("fxsave64 %0" : "+m"(area));
     return xcr0;
+}
+
+void wipe() {
+    restore(initial_area);
 }
 
 }  // namespace cairn::kernel::fpu

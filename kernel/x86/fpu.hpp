@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cairn/cpu_state.hpp>
+#include <cairn/x86.hpp>
 
 namespace cairn::kernel::fpu {
 
@@ -24,6 +25,10 @@ struct alignas(64) Area {
 };
 static_assert(sizeof(Area) == sizeof(CpuState::fpu) && offsetof(Area, components_in_use) == 512);
 
+/// The host's CR0, in which only TS ever changes.
+inline constexpr u64 locked_cr0 =
+    cr0::pe | cr0::mp | cr0::ts | cr0::et | cr0::ne | cr0::wp | cr0::pg;
+
 /// Runs on each CPU.
 void start();
 
@@ -33,10 +38,14 @@ u64 components();
 void lock();
 void unlock();
 
-/// Loads the registers and XCR0, and leaves them locked.
+// These need the registers unlocked. `load` and `wipe` need the host's XCR0 as well.
+
+/// Replaces all registers and XCR0.
 void load(const Area& area, u64 xcr0);
 
-/// Saves the registers, wipes and locks them, and returns the XCR0 that was in force.
-u64 save_and_wipe(Area& area);
+/// Saves the registers, goes back to the host's XCR0, and returns the one that was in force.
+u64 save(Area& area);
+
+void wipe();
 
 }  // namespace cairn::kernel::fpu

@@ -111,6 +111,30 @@ TEST_WITH(Needs::vcpus,
     check_equal(state.rflags & rflags::direction, 0);
 }
 
+TEST_WITH(Needs::vcpus, "what a guest leaves in its registers reaches no other, and comes back") {
+    // Counts in DR2 and XMM7. The handler never asks for them, so they stay in the CPU.
+    auto* count = GUEST_CODE("1: mov %dr2, %rax; movq %xmm7, %rbx;"
+                             "lea 1(%rax), %rcx; mov %rcx, %dr2; movq %rcx, %xmm7; hlt; jmp 1b");
+    GuestOptions options{.descriptor = State::accumulators | State::instruction};
+    Guest first(options), second(options);
+    Guest* guests[] = {&first, &second};
+    Agent stranger(make_domain());
+    u64 rounds[2] = {};
+    first.load(count);
+    second.load(count);
+    for (u64 index : {0, 0, 1, 0, 1, 1, 1, 0}) {
+        Guest& guest = *guests[index];
+        guest.expect(Exit::halt, rounds[index] ? guest.skip(1) : State::none);
+        check_equal(guest.state.gpr[rax], rounds[index]);
+        check_equal(guest.state.gpr[rbx], rounds[index]++);
+        if (rounds[index] % 2 == 0)
+            stranger.run([] {});
+    }
+    need(release(first.vcpu.range()));  // Its registers were the last to be loaded.
+    second.expect(Exit::halt, second.skip(1));
+    check_equal(second.state.gpr[rax], rounds[1]);
+}
+
 TEST_WITH(Needs::vcpus, "an exit moves only what its descriptor names, and a reply what it names") {
     Guest guest({.descriptor = State::accumulators | State::instruction});
     CpuState& state = guest.state;

@@ -302,7 +302,7 @@ private:
     std::set<Access> observe(Domain* domain) const {
         std::set<Access> found;
         for (auto [space, table, paging] :
-             {std::tuple{Space::memory, domain->page_table_root(), Paging::user},
+             {std::tuple{Space::memory, domain->memory().table().root(), Paging::user},
               {Space::guest, domain->guest().table().root(), Paging::extended}}) {
             Translations translations = machine.walk(table, paging);
             for (auto [page, leaf] : translations.leaves)

@@ -55,7 +55,7 @@ TEST_CASE_FIXTURE(Pair, "pinned memory cannot be passed on, changed or released"
     CHECK(status(memory.split(5)) == Error::not_found);
     CHECK(status(memory.restrict(4, Rights::read)) == Error::not_found);
     revoke(memory, 0, 100, true);
-    CHECK(machine.walk(child->page_table_root(), Paging::user).leaves.size() == 2);
+    CHECK(machine.walk(child->memory().table().root(), Paging::user).leaves.size() == 2);
 }
 
 TEST_CASE_FIXTURE(Pair, "an object stops first, and is freed after its last user's CPU answers") {
@@ -72,6 +72,33 @@ TEST_CASE_FIXTURE(Pair, "an object stops first, and is freed after its last user
     CHECK(token->stopped);
     revoke(root->capabilities(), 1, 2, true);
     CHECK(destroyed);
+}
+
+TEST_CASE_FIXTURE(Pair, "a PD's PCID is used again only after its CPUs have been flushed") {
+    constexpr u64 address_bits = bit(52) - page_size;
+    u64 tag = child->cr3() & ~address_bits;
+    CHECK((child->cr3() & address_bits) == child->memory().table().root().value);
+    CHECK(tag == (bit(63) | 2));  // The kernel has 0, and root 1.
+    REQUIRE(give(Space::memory, 0, 0, 1));
+
+    bool flushed = false;
+    machine.before_reclaim = [&] { flushed |= machine.host_flushes.contains(3); };
+    revoke(root->capabilities(), 0, 1, true);
+    CHECK(flushed);
+    CHECK(status(create_domain(*root, 0, *root, 0)) == Error::no_memory);
+    CHECK((create_domain(*root, 0, *root, 4).value()->cr3() & ~address_bits) == tag);
+}
+
+TEST_CASE("no two PDs keep translations under one PCID, however many there are") {
+    Pcids pcids;
+    for (u64 number = 1; number < 4096; ++number)
+        REQUIRE(pcids.take() == (bit(63) | number));
+    CHECK(pcids.take() == 0);
+    pcids.give_back(5 * GiB);
+    CHECK(pcids.take() == 0);
+    pcids.give_back(bit(63) | 5 * GiB | 4033);
+    CHECK(pcids.take() == (bit(63) | 4033));
+    CHECK(pcids.take() == 0);
 }
 
 TEST_CASE("a delegation that runs out of memory at any point leaves nothing behind") {

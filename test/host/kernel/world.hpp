@@ -59,9 +59,14 @@ public:
     }
 
     Machine machine;
+    Pcids pcids;
     Domain* root;
-    AddressFormats formats{PageFormat::user(2), PageFormat::extended(2), physical_pages,
-                           &kernel_table_};
+    AddressFormats formats{PageFormat::user(2),
+                           PageFormat::extended(2),
+                           physical_pages,
+                           &kernel_table_,
+                           nullptr,
+                           &pcids};
 
 private:
     static unsigned nesting(Domain& creator, Domain& owner) {
