@@ -115,17 +115,25 @@ Result<void> Machine::map_memory(Region ram) const {
                      all);
 }
 
+u64 Machine::neighbours(unsigned cpu) const {
+    u64 found = 0;
+    for (unsigned other = 0; other < hosts_.size(); ++other)
+        found |= other != cpu && hosts_[other] == hosts_[cpu] ? bit(other) : 0;
+    return found;
+}
+
 void Machine::enter() {
     if (is_shared())
         lock_.lock();
 }
 
-void Machine::leave(unsigned cpu) {
+u64 Machine::leave(unsigned cpu) {
     if (!is_shared())
-        return;
+        return 0;
     u64 changed = chipset.take_changed() & ~bit(cpu);
     lock_.unlock();
     for_each_bit(changed, host::wake);
+    return changed;
 }
 
 /// RDTSC is not ordered by the lock, and two CPUs' counters may differ by a few cycles.

@@ -49,13 +49,13 @@ public:
 
     bool is_shared() const { return equipment.cpu_count > 1; }
 
-    /// Whether another of the guest's vCPUs lives on this one's CPU.
-    bool is_crowded(unsigned cpu) const { return std::ranges::count(hosts_, hosts_[cpu]) > 1; }
+    /// A bit for each other vCPU of the guest that lives on this one's CPU.
+    u64 neighbours(unsigned cpu) const;
 
     /// Both do nothing unless the machine is shared. leave() wakes or recalls each other vCPU that
-    /// the chipset has marked as changed.
+    /// the chipset has marked as changed, and returns a bit for each.
     void enter();
-    void leave(unsigned cpu);
+    u64 leave(unsigned cpu);
 
     /// The host TSC value at a machine time; `never` stays `never`.
     u64 host_tsc_at(u64 time) const {

@@ -218,7 +218,7 @@ private:
             return run(Exit::memory, {one_of<u8>({0x89, 0x89, 0x89, 0x8b, 0x87, 0x0c}), 0x03});
         case 8: return run(Exit::halt, {0xf4});
         case 9: return run(Exit::pause, {0xf3, 0x90});
-        case 10: guest.gpr[rax] = below(8); return run(Exit::hypercall, {0x0f, 0x01, 0xd9});
+        case 10: guest.gpr[rax] = below(12); return run(Exit::hypercall, {0x0f, 0x01, 0xd9});
         case 11:
             guest.gpr[rcx] = one_in(8);
             guest.gpr[rdx] = one_in(8);

@@ -57,7 +57,14 @@ void VirtualCpu::reset(u8 start_page) {
 void VirtualCpu::clear_events() {
     CpuState& state = state_.overwrite(State::events);
     state.event = state.error_code = state.blocking = 0;
-    state.requests = machine_.is_crowded(number_) ? Request::pause : 0;
+    state.requests = neighbours_ ? Request::pause : 0;
+}
+
+/// A neighbour that has been signalled cannot answer before this vCPU gives way, so the first
+/// PAUSE is enough.
+void VirtualCpu::expect_spin() {
+    pauses_ = pauses_in_a_spin - 1;
+    last_pause_ = host::now();
 }
 
 /// The vCPU that this one spins for may need this very CPU. Any sleep, however short, sends an SC
@@ -141,6 +148,7 @@ void VirtualCpu::end(Ending ending) {
 void VirtualCpu::doze(u64 deadline) {
     machine_.leave(number_);
     u64 badges = host::wait(number_, deadline);
+    pauses_ = 0;
     machine_.enter();
     if (number_ == 0)
         machine_.answer_signals(badges);

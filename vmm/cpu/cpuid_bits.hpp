@@ -81,8 +81,9 @@ inline constexpr u32 passed = xsaveopt | xsavec | xgetbv1;
 /// KVM's paravirtual features, in leaf 0x4000'0001.
 namespace paravirtual {
 inline constexpr u32 no_io_delay = bit(1), clock = bit(3), end_of_interrupt = bit(6), kick = bit(7),
-                     stable_clock = bit(24);
-inline constexpr u32 emulated = no_io_delay | clock | end_of_interrupt | kick | stable_clock;
+                     send_ipi = bit(11), stable_clock = bit(24);
+inline constexpr u32 emulated =
+    no_io_delay | clock | end_of_interrupt | kick | send_ipi | stable_clock;
 }  // namespace paravirtual
 
 namespace extended_1_ecx {

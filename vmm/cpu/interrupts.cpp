@@ -32,8 +32,7 @@ void VirtualCpu::on_deadline() {
         deliver_interrupt(window);
     else
         state_.cancel_interrupt_window();
-    if (u64 deadline = next_deadline(); deadline != deadline_)
-        state_.overwrite(State::deadline).deadline = deadline_ = deadline;
+    renew_deadline();
     chipset().clear_changed(number_);
 }
 
@@ -96,14 +95,14 @@ bool VirtualCpu::leave_shadow(Window window) {
     return window == Window::open;
 }
 
-/// In the host's TSC.
-u64 VirtualCpu::next_deadline() {
+void VirtualCpu::renew_deadline() {
     u64 deadline = machine_.host_tsc_at(chipset().next_deadline(number_));
     if (number_ == 0)
         deadline = std::min(deadline, machine_.deadline());
     if (nmi_pending_) [[unlikely]]
         deadline = std::min(deadline, host::now() + machine_.origin.tsc_hz / nmi_retry_hz);
-    return deadline;
+    if (deadline != deadline_)
+        state_.overwrite(State::deadline).deadline = deadline_ = deadline;
 }
 
 }  // namespace cairn::vmm

@@ -48,16 +48,17 @@ void VirtualCpu::on_read_msr() {
     state_.complete(length);
 }
 
-void VirtualCpu::on_write_msr() {
+[[gnu::flatten]] void VirtualCpu::on_write_msr() {
     u64 length = length_of(Operation::write_msr);
     if (length == 0)
         return;
     u32 index = u32(state_->gpr[rcx]);
     u64 value = state_->gpr[rdx] << 32 | u32(state_->gpr[rax]);
-    if (Chipset::owns_msr(index) ? write_apic_msr(index, value) : write_msr(index, value))
-        state_.complete(length);
-    else
-        raise(exception::general_protection);
+    if (index == msr::tsc_deadline)
+        write_tsc_deadline(value);
+    else if (!(Chipset::owns_msr(index) ? write_apic_msr(index, value) : write_msr(index, value)))
+        return raise(exception::general_protection);
+    state_.complete(length);
 }
 
 // The APIC keeps its TSC deadline in machine time. Zero means that there is none.
@@ -70,13 +71,24 @@ std::optional<u64> VirtualCpu::read_apic_msr(u32 index) {
     return value;
 }
 
-bool VirtualCpu::write_apic_msr(u32 index, u64 value) {
+[[gnu::noinline]] bool VirtualCpu::write_apic_msr(u32 index, u64 value) {
     settle_interrupts();
-    if (index == msr::tsc_deadline && tsc_lead() != 0 && value != 0) [[unlikely]] {
+    return chipset().write_msr(number_, index, value);
+}
+
+/// A tickless guest does this up to three times around each halt. It changes nothing but the
+/// deadline, even if that has passed, so it needs none of the rest of attend().
+void VirtualCpu::write_tsc_deadline(u64 value) {
+    if (tsc_lead() != 0 && value != 0) [[unlikely]] {
         u64 now = Machine::time(), tsc = now + tsc_lead();
         value = now + std::min(value > tsc ? value - tsc : 0, never - now);
     }
-    return chipset().write_msr(number_, index, value);
+    bool has_other_news = chipset().changed(number_);
+    (void)chipset().write_msr(number_, msr::tsc_deadline, value);  // Any value is valid.
+    if (!has_other_news) {
+        chipset().clear_changed(number_);
+        renew_deadline();
+    }
 }
 
 [[gnu::noinline]] std::optional<u64> VirtualCpu::read_msr(u32 index) {
@@ -127,7 +139,7 @@ void VirtualCpu::write_tsc(u64 value) {
     machine_.clock.set_tsc_lead(number_, value - Machine::time());
     state_.overwrite(State::tsc_offset).tsc_offset = tsc_offset();
     if (armed != 0)
-        write_apic_msr(msr::tsc_deadline, armed);
+        write_tsc_deadline(armed);
 }
 
 }  // namespace cairn::vmm

@@ -6,8 +6,8 @@
 namespace cairn::vmm {
 
 VirtualCpu::VirtualCpu(Machine& machine, unsigned number, CpuState& state, const CpuidTable& cpuid)
-    : state_(state), machine_(machine), number_(number), cpuid_(cpuid),
-      passive_msrs_(cpuid.features()),
+    : state_(state), machine_(machine), number_(number), neighbours_(machine.neighbours(number)),
+      cpuid_(cpuid), passive_msrs_(cpuid.features()),
       emulator_(state, machine.memory, *this, cpuid.features().physical_bits) {}
 
 State VirtualCpu::handle_shared(Exit exit, State loaded) {
@@ -22,7 +22,8 @@ State VirtualCpu::handle_shared(Exit exit, State loaded) {
     if (overtaken && exit == Exit::deadline)
         deadline_ = never;
     State changed = handle(overtaken ? Exit::recall : exit, loaded);
-    machine_.leave(number_);
+    if (machine_.leave(number_) & neighbours_)
+        expect_spin();
     return changed;
 }
 
@@ -95,7 +96,7 @@ void VirtualCpu::on_cpuid() {
 
 /// KVM's calling convention (Linux, Documentation/virt/kvm/x86/hypercalls.rst).
 void VirtualCpu::on_hypercall() {
-    constexpr u64 kick = 5, no_such_call = -u64{1000};
+    constexpr u64 kick = 5, send_ipi = 10, no_such_call = -u64{1000};
     if (state_->privilege != 0)
         return raise(exception::invalid_opcode);
     u64 length = length_of(Operation::hypercall);
@@ -103,11 +104,29 @@ void VirtualCpu::on_hypercall() {
         return;
     unsigned size = mode_of(state_.read(Emulator::state_to_decode)) == Mode::bits64 ? 8 : 4;
     auto& registers = state_.modify(State::accumulators).gpr;
-    bool known = truncate(registers[rax], size) == kick;
-    if (known)
-        machine_.kick(truncate(registers[rcx], size));
-    registers[rax] = known ? 0 : truncate(no_such_call, size);
+    u64 result = 0;
+    switch (truncate(registers[rax], size)) {
+    case kick: machine_.kick(truncate(registers[rcx], size)); break;
+    case send_ipi: result = send_ipis(size); break;
+    default: result = no_such_call;
+    }
+    registers[rax] = truncate(result, size);
     state_.complete(length);
+}
+
+/// RBX and then RCX, of `size` bytes each, have a bit for each APIC ID from the one in EDX on. ESI
+/// is the low half of an interrupt command.
+u64 VirtualCpu::send_ipis(unsigned size) {
+    constexpr u64 invalid_argument = -u64{22};
+    const auto& registers = state_->gpr;
+    u32 first = u32(registers[rdx]), command = u32(registers[rsi]);
+    apic::Delivery delivery = apic::delivery_of(command);
+    if ((delivery != apic::Delivery::fixed && delivery != apic::Delivery::nmi) ||
+        (command & (apic::field::logical | apic::field::shorthand)))
+        return invalid_argument;
+    u64 cpus = size == 8 ? registers[rbx] : registers[rcx] << 32 | u32(registers[rbx]);
+    return chipset().interrupt_cpus(first < platform::max_cpus ? cpus << first : 0, u8(command),
+                                    delivery);
 }
 
 void VirtualCpu::on_instruction() {

@@ -26,7 +26,7 @@ constexpr State descriptor(Exit exit, bool tells_length) {
     case Exit::cpuid: return simple | for_length | State::paging;  // Leaf 1 reflects CR4.
     case Exit::read_msr:
     case Exit::write_msr: return simple | for_length;
-    case Exit::hypercall: return simple | Emulator::state_to_decode;
+    case Exit::hypercall: return Emulator::state_to_emulate;
     case Exit::pause:
     case Exit::halt: return for_interrupts | for_length;
     default: return Emulator::state_to_emulate | State::events;
@@ -85,6 +85,7 @@ private:
     bool retry_in_ram();
     void on_cpuid();
     void on_hypercall();
+    u64 send_ipis(unsigned size);
     void on_instruction();
     bool execute(const Classification& instruction);
     void conclude(const Attempt<State>& emulation);
@@ -117,6 +118,7 @@ private:
     bool write_msr(u32 index, u64 value);
     std::optional<u64> read_apic_msr(u32 index);
     bool write_apic_msr(u32 index, u64 value);
+    void write_tsc_deadline(u64 value);
     bool write_efer(u64 value);
     void write_tsc(u64 value);
     u64 tsc_lead() const { return machine_.clock.tsc_lead(number_); }
@@ -135,7 +137,7 @@ private:
     void deliver_interrupt(Window window);
     void settle_sent_ahead();
     bool leave_shadow(Window window);
-    u64 next_deadline();
+    void renew_deadline();
 
     // Starting, sleeping and stopping, in activity.cpp.
     void start();
@@ -143,6 +145,7 @@ private:
     void reset(u8 start_page);
     void clear_events();
     void on_halt();
+    void expect_spin();
     void on_pause();
     void sleep();
     bool can_run();
@@ -161,6 +164,7 @@ private:
     ExitState state_;
     Machine& machine_;
     unsigned number_;
+    u64 neighbours_;  ///< The other vCPUs of this CPU.
     Activity activity_ = Activity::running;
     bool nmi_pending_ = false;
     bool is_sent_ahead_ = false;  ///< An interrupt is in service that the guest may not have yet.

@@ -186,6 +186,14 @@ void Chipset::send_ipi(unsigned sender) {
     deliver(message, cpus);
 }
 
+unsigned Chipset::interrupt_cpus(u64 cpus, u8 vector, apic::Delivery delivery) {
+    unsigned count = 0;
+    for_each_bit(cpus & all_cpus(), [&](unsigned cpu) {
+        count += deliver({.vector = vector, .delivery = delivery}, bit(cpu));
+    });
+    return count;
+}
+
 u64 Chipset::addressees(const apic::Message& message) const {
     if (!message.logical && message.destination < state_.cpu_count)
         return bit(message.destination);

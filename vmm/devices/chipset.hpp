@@ -49,6 +49,9 @@ public:
     std::optional<u64> read_msr(unsigned cpu, u32 number);
     [[nodiscard]] bool write_msr(unsigned cpu, u32 number, u64 value);
 
+    /// Sends a fixed interrupt or an NMI to each of `cpus`, and returns how many took it.
+    unsigned interrupt_cpus(u64 cpus, u8 vector, apic::Delivery delivery);
+
     u8 read_cr8(unsigned cpu) const { return state_.apics[cpu].task_priority() >> 4; }
     void write_cr8(unsigned cpu, u8 value);
 

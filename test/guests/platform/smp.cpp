@@ -70,14 +70,24 @@ void start_cpu(unsigned cpu, u32 page) {
     spin_until([&] { return cpus[cpu].started_in == page; });
 }
 
+u64 hypercall(u64 number, u64 first, u64 second, u64 third = 0, u64 fourth = 0) {
+    using cairn::cpu_vendor::amd;
+    if (cpuid(0).ebx == amd)  // NOLINT(bugprone-branch-clone): it cannot tell asm apart.
+        asm volatile("vmmcall"
+                     : "+a"(number)
+                     : "b"(first), "c"(second), "d"(third), "S"(fourth)
+                     : "memory");
+    else
+        asm volatile("vmcall"
+                     : "+a"(number)
+                     : "b"(first), "c"(second), "d"(third), "S"(fourth)
+                     : "memory");
+    return number;
+}
+
 /// KVM's hypercall that ends a CPU's halt, or else its next one.
 void kick(u64 cpu) {
-    u64 result = 5;
-    if (cpuid(0).ebx == cpu_vendor::amd)  // NOLINT(bugprone-branch-clone): the asm differs.
-        asm volatile("vmmcall" : "+a"(result) : "b"(0), "c"(cpu) : "memory");
-    else
-        asm volatile("vmcall" : "+a"(result) : "b"(0), "c"(cpu) : "memory");
-    count_fault(result != 0);
+    count_fault(hypercall(5, 0, cpu) != 0);
 }
 
 void halt_until(auto condition) {
@@ -109,9 +119,8 @@ unsigned count_cpus_in_madt() {
     return count;
 }
 
-void check_ipi(const char* behaviour, u32 destination, u32 command, u64 addressees) {
+void check_arrival(const char* behaviour, u64 addressees) {
     addressees &= ~u64{0} >> (max_cpus - cpu_count);
-    send(destination, command);
     for (unsigned cpu = 0; cpu < cpu_count; ++cpu)
         spin_until([&] { return !(addressees & bit(cpu)) || cpus[cpu].interrupts; });
     on_all([](unsigned) { apic::read(apic::spurious); });  // A stray one has arrived after this.
@@ -123,12 +132,20 @@ void check_ipi(const char* behaviour, u32 destination, u32 command, u64 addresse
     check(behaviour, reached, addressees);
 }
 
+void check_ipi(const char* behaviour, u32 destination, u32 command, u64 addressees) {
+    send(destination, command);
+    check_arrival(behaviour, addressees);
+}
+
 void test_ipis() {
     unsigned last = cpu_count - 1;
     check_ipi("a physical IPI reaches one CPU", last, vector, bit(last));
     check_ipi("an NMI reaches one CPU", last, nmi, bit(last));
     check_ipi("an IPI reaches all", 0, to_all | vector, ~u64{0});
     check_ipi("an NMI reaches all others", 0, to_others | nmi, ~u64{1});
+    constexpr u64 send_ipi = 10, some = 0x4000'0001'0000'000d;
+    hypercall(send_ipi, some, 0, 1, vector);
+    check_arrival("a hypercall sends an IPI to some", some << 1);
     if (in_x2apic_mode)
         check_ipi("a logical IPI reaches some of a cluster", last / 16 << 16 | 0xb,
                   logical | vector, u64{0xb} << last / 16 * 16);

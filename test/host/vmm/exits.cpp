@@ -273,6 +273,20 @@ TEST_CASE_FIXTURE(ApicRig, "a TSC deadline follows the guest's TSC when that is 
     CHECK(guest.deadline > bit(63));
 }
 
+TEST_CASE_FIXTURE(ApicRig,
+                  "a new TSC deadline leaves a waiting interrupt and its EOI as they are") {
+    u8& flag = ram[0x2000];
+    REQUIRE(write_msr(ParavirtualEoi::msr, 0x2001));
+    guest.rflags &= ~rflags::interrupt;
+    write_apic(apic::self_ipi, 0x50);
+    fetches = 0;
+    for (u64 deadline : {5000, 9000, 0}) {
+        REQUIRE(write_msr(msr::tsc_deadline, deadline));
+        CHECK(guest.deadline == (deadline ? start_tsc + deadline : never));
+    }
+    CHECK((fetches == 0 && flag == 1 && guest.requests == window_with(0x50)));
+}
+
 TEST_CASE_FIXTURE(ApicRig, "a blocked NMI is kept until it can be delivered") {
     guest.blocking = Blocking::nmi;
     write_apic(apic::command, 4 << 8);

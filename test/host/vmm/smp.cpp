@@ -155,6 +155,49 @@ TEST_CASE_FIXTURE(Smp, "a kick ends one halt, even with interrupts off") {
     CHECK_THROWS_AS(halt(second), Asleep);
 }
 
+TEST_CASE_FIXTURE(Smp, "one hypercall interrupts the vCPUs of a bitmap that exist") {
+    auto send_ipis = [&](u64 low, u64 high, u64 first, u64 command) {
+        guest.gpr[rbx] = low;
+        guest.gpr[rdx] = first;
+        guest.gpr[rsi] = command;
+        return hypercall(*this, 10, high);
+    };
+    for (u32 refused : {init, startup, 0x140U, 0x840U, 0xc'0040U})
+        CHECK(send_ipis(7, 0, 0, refused) == u32(-22));
+    for (u64 first : {3, 63, 64, 65, -1})
+        CHECK(send_ipis(~u64{0}, ~u64{0}, first, 0x40) == 0);
+    CHECK(send_ipis(0, 7, 0, 0x40) == 0);
+    CHECK((!second.signalled && !third.signalled && take_event() == 0));
+
+    CHECK(send_ipis(0b1101, 0, 0, 0x40) == 2);
+    CHECK((take_event() == 0x40 && !second.signalled && third.signalled));
+    CHECK(send_ipis(1, 0, 1, nmi) == 1);
+    for (auto [player, event] :
+         {std::pair<Player*, u32>{&second, Event::nmi | 2}, {&third, 0x40}}) {
+        player->exit(Exit::recall);
+        CHECK(player->take_event() == event);
+    }
+}
+
+TEST_CASE("a vCPU that has signalled another on its CPU gives way at its first PAUSE") {
+    Smp rig({0, 1, 1});
+    auto naps_at_once = [&] {
+        rig.second.sleeps = 0;
+        rig.second.run(Exit::pause, {0xf3, 0x90});
+        return rig.second.sleeps == 1;
+    };
+    send(rig.second, 0, 0x40);
+    CHECK(!naps_at_once());
+    send(rig.second, 2, 0x40);
+    CHECK(naps_at_once());
+    CHECK(!naps_at_once());
+
+    send(rig.second, 2, 0x40);
+    rig.second.meanwhile = [&] { send(rig, 1, 0x40); };
+    halt(rig.second);
+    CHECK(!naps_at_once());
+}
+
 TEST_CASE("a vCPU that spins gives way if another shares its CPU") {
     Smp rig({0, 1, 1});
     CHECK(rig.guest.requests == 0);
