@@ -6,7 +6,6 @@ import itertools
 import socket
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,7 @@ import probe
 from cairn.build import Build
 from cairn.emulator import Machine
 from cairn.image import Module
-from counts import ROUNDS, Spread, exits_in
+from counts import ROUNDS, Log, Spread
 from paths import Program
 from probe import Probe
 from systems import GUEST, PATIENCE_SECONDS, basics, cairn_image
@@ -71,17 +70,18 @@ def kernel_entry(kernel: Path) -> int:
 
 def count_boot(
     build: Build, image: Path, names: Sequence[str], last_words: str = "ready"
-) -> tuple[int, Counter[str]]:
+) -> tuple[int, Log]:
     """The instructions and exits until each of these guests has said that, and all is at rest."""
     with debugged(image) as (system, stub):
         stub.ask(f"Z1,{kernel_entry(build.product('cairn/kernel')):x},1")
         stub.ask("c")
         start = system.instructions()
         system.log_exits()
+        system.new_log()
         stub.ask("D")
         for name in names:
             system.expect(name, last_words)
-        return system.instructions_at_rest() - start, exits_in(system.new_log())
+        return system.instructions_at_rest() - start, system.new_log()
 
 
 def measure(build: Build, chosen: Sequence[str]) -> Figures:

@@ -78,6 +78,6 @@ bench_needs := $(or $(bench_$(bench_only)),$(bench_paths) $(bench_workloads))
 
 .PHONY: run-bench
 run-bench: $(addprefix $(BUILD)/,boot/kernel boot/root boot/console boot/serial boot/vmm \
-    $(bench_needs))
+    bin/cairn-profiler.so $(bench_needs))
 	$(quiet)CROSS_COMPILE='$(CROSS_COMPILE)' CAIRN_BUILD=$(BUILD) PYTHONPATH=tools \
 	    $(PYTHON) -B test/bench/bench.py $(BUILD) $(BENCH_FLAGS)

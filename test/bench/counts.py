@@ -3,9 +3,11 @@
 import re
 import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from cairn.recording import Counts
+from profiles import Profile
 from tables import Rows
 
 ROUNDS = 5
@@ -21,7 +23,6 @@ EXIT_NAMES = {
     0x400: "MMIO",
 }
 EXIT_REASONS = (*EXIT_NAMES.values(), "other")
-INJECTED = "injected"
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,44 @@ class Spread:
 
 
 @dataclass(frozen=True)
+class Log:
+    """What the emulator has noted during a stretch. Only a profiled system has any counts."""
+
+    exits: Counter[str]
+    injected: int  # Interrupts.
+    counts: Callable[[], Counts]
+
+    @staticmethod
+    def of(text: str, counts: Callable[[], Counts]) -> "Log":
+        codes = re.findall(r"^vmexit\((\w+),", text, re.MULTILINE)
+        exits = Counter(EXIT_NAMES.get(int(code, 16), "other") for code in codes)
+        return Log(exits, text.count("): INTR"), counts)
+
+    def __sub__(self, other: "Log") -> "Log":
+        exits = self.exits.copy()
+        exits.subtract(other.exits)
+        return Log(exits, self.injected - other.injected, lambda: self.counts() - other.counts())
+
+
+@dataclass(frozen=True)
 class Round:
     """For one operation."""
 
     instructions: int
     exits: dict[str, float]
     injected: float  # Interrupts.
+    profile: Profile = Profile(Counts, 1)  # noqa: RUF009
 
     @staticmethod
-    def of(operations: float, instructions: int, exits: Counter[str]) -> "Round":
-        each = {name: round(count / operations, 3) for name, count in exits.most_common()}
-        injected = each.pop(INJECTED, 0)
-        return Round(round(instructions / operations), each, injected)
+    def of(operations: float, instructions: int, log: Log) -> "Round":
+        exits = {name: round(count / operations, 3) for name, count in log.exits.most_common()}
+        injected = round(log.injected / operations, 3)
+        profile = Profile(log.counts, operations)
+        return Round(round(instructions / operations), exits, injected, profile)
+
+
+def median(rounds: Sequence[Round]) -> Round:
+    return sorted(rounds, key=lambda each: each.instructions)[(len(rounds) - 1) // 2]
 
 
 @dataclass(frozen=True)
@@ -62,20 +89,10 @@ class Cost:
 
     @staticmethod
     def of(rounds: Sequence[Round]) -> "Cost":
-        spread = Spread.of([each.instructions for each in rounds])
-        median = next(each for each in rounds if each.instructions == spread.median)
-        return Cost(spread, median.exits)
+        return Cost(Spread.of([each.instructions for each in rounds]), median(rounds).exits)
 
 
 Costs = dict[str, dict[str, Cost]]  # By system, and then by workload.
-
-
-def exits_in(log: str) -> Counter[str]:
-    """Also counts the interrupts that were injected, which `Round.of` sets apart."""
-    codes = re.findall(r"^vmexit\((\w+),", log, re.MULTILINE)
-    exits = Counter(EXIT_NAMES.get(int(code, 16), "other") for code in codes)
-    exits[INJECTED] = log.count("): INTR")
-    return exits
 
 
 def exit_rows(costs: Costs, titles: Mapping[str, str]) -> Rows:

@@ -70,11 +70,10 @@ def image_of(build: Build, workload: Workload, requests: int) -> tuple[Path, lis
 def rounds(build: Build, workload: Workload) -> workloads.Rounds:
     images = [image_of(build, workload, times * OPERATIONS) for times in (1, 2)]
     while True:
-        (once, fewer), (twice, exits) = (
+        (once, fewer), (twice, more) = (
             boots.count_boot(build, image, clients, "answered\n") for image, clients in images
         )
-        exits.subtract(fewer)
-        yield Round.of(OPERATIONS, twice - once, exits)
+        yield Round.of(OPERATIONS, twice - once, more - fewer)
 
 
 @contextlib.contextmanager

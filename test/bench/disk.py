@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 import disk_systems
 import kills
 import kvm
-import profiles
 from cairn.build import Build
-from counts import ROUNDS, Cost, Costs, Round, Spread
+from counts import ROUNDS, Cost, Costs, Round, Spread, median
 from disk_systems import KVM_SETTINGS, limit_disk
 from shells import Shell
 from systems import BenchError
@@ -40,7 +39,7 @@ class Workload:
 SLOW = Workload(kib=4, depth=1, iops=200)
 FAST = [Workload(kib, depth) for kib in (4, 128) for depth in (1, 32)]
 WORKLOADS = [*FAST, SLOW]
-TRACED_REQUESTS = {Workload(kib=4, depth=1): 32, Workload(kib=128, depth=1): 4}
+ONE_AT_A_TIME = [each for each in FAST if each.depth == 1]
 
 
 @dataclass(frozen=True)
@@ -79,13 +78,13 @@ def warm_up(client: Shell, disk: int = 0) -> None:
     client.ask(Workload(kib=128, depth=32).command(REQUESTS, disk))
 
 
-def measure_cost(client: Shell, workload: Workload, disk: int = 0) -> Cost:
-    return Cost.of([measure_round(client, workload, disk) for _ in range(ROUNDS)])
+def measure_rounds(client: Shell, workload: Workload, disk: int = 0) -> list[Round]:
+    return [measure_round(client, workload, disk) for _ in range(ROUNDS)]
 
 
-def measure_costs(client: Shell) -> dict[str, Cost]:
+def measure_costs(client: Shell, workloads: Sequence[Workload] = WORKLOADS) -> dict[str, Cost]:
     warm_up(client)
-    return {str(workload): measure_cost(client, workload) for workload in WORKLOADS}
+    return {str(workload): Cost.of(measure_rounds(client, workload)) for workload in workloads}
 
 
 def continue_kvm(client: Shell, figures: Figures) -> None:
@@ -99,26 +98,20 @@ def continue_kvm(client: Shell, figures: Figures) -> None:
     costs = figures.costs.setdefault("kvm", {})
     for workload in WORKLOADS[len(costs) :]:
         trials = [trial[str(replace(workload, iops=0))] for trial in figures.kvm_trials.values()]
-        costs[str(workload)] = measure_cost(client, workload, trials.index(min(trials)))
+        costs[str(workload)] = Cost.of(measure_rounds(client, workload, trials.index(min(trials))))
 
 
-def trace_requests(build: Build, client: Shell, mode: str) -> dict[str, Copies]:
-    """Writes a profile for each size of request at depth 1, and gives what is copied."""
-    programs = profiles.programs(build, ON_THE_PATH)
-    copies = {}
-    for workload, requests in TRACED_REQUESTS.items():
-        with client.probe.logging_each_instruction():
-            once, twice = (
-                profiles.read(client.count(workload.command(count))[1], programs, ON_THE_PATH)
-                for count in (requests, 2 * requests)
-            )
-        twice.executed.subtract(once.executed)
-        profiles.write(build, f"disk {mode} {workload.kib}k", twice.executed, requests, programs)
-        copies[str(workload)] = Copies(
-            round((twice.copied_bytes - once.copied_bytes) / requests),
-            round((twice.copy_steps - once.copy_steps) / requests),
-        )
-    return copies
+def measure_mode(build: Build, client: Shell, mode: str, figures: Figures) -> None:
+    """Also writes the profiles."""
+    warm_up(client)
+    costs, copies = figures.costs.setdefault(mode, {}), figures.copies.setdefault(mode, {})
+    for workload in WORKLOADS:
+        rounds = measure_rounds(client, workload)
+        costs[str(workload)] = Cost.of(rounds)
+        profile = median(rounds).profile
+        profile.write(build, f"disk {mode}, {workload}")
+        if workload in ONE_AT_A_TIME:
+            copies[str(workload)] = Copies(*profile.copies(ON_THE_PATH))
 
 
 def kill_under_load(client: Shell, service: str) -> kills.Kill:
@@ -160,9 +153,10 @@ def measure(build: Build, chosen: Sequence[str]) -> Figures:
             )
             continue
         with disk_systems.client(build, system) as client:
-            figures.costs[system] = measure_costs(client)
-            if system in MODES:
-                figures.copies[system] = trace_requests(build, client, system)
+            if system not in MODES:
+                figures.costs[system] = measure_costs(client)
+            else:
+                measure_mode(build, client, system, figures)
                 figures.recovery[system] = {
                     service: measure_recovery(client, service) for service in SERVICES
                 }

@@ -99,8 +99,7 @@ def measure_disk(build: Build, name: str, figures: Figures) -> None:
             client.probe.expect(client.channel, "ok\n")
 
         if name not in DRIVER_VMS:
-            disk.warm_up(client)
-            figures.costs[name] = {str(each): disk.measure_cost(client, each) for each in disk.FAST}
+            figures.costs[name] = disk.measure_costs(client, disk.FAST)
         figures.footprints[name] = footprint(client.probe, name, modules, read)
 
 

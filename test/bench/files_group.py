@@ -11,7 +11,7 @@ import shells
 import workloads
 from cairn.build import Build
 from cairn.emulator import Machine
-from counts import Round, exits_in
+from counts import Round
 from disk_systems import KVM_SETTINGS, NO_SCHEDULER
 from shells import Shell
 from workloads import COMPARED, Group, Rounds
@@ -43,7 +43,7 @@ def compile_rounds(shell: Shell) -> Rounds:
         with shell.serving(f"{make} -j4 CFLAGS=-O0 bzip2"):
             instructions, log = shell.count("go", MOST_FOR_COMPILE)
         shell.run(check)
-        yield Round.of(1, instructions, exits_in(log))
+        yield Round.of(1, instructions, log)
 
 
 def sysbench_rounds(shell: Shell) -> Rounds:

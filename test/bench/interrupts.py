@@ -6,14 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import net_systems
-import profiles
 from cairn.build import Build
-from counts import ROUNDS, Cost, Costs, Round, exit_rows, exits_in
+from counts import ROUNDS, Cost, Costs, Log, Round, exit_rows, median
 from net import GO_ON
 from net_peer import UDP_HEADER, Messages, Peer, Turn
 from net_systems import System, linux
 from net_wire import Packet
-from probe import Probe
 from systems import BenchError
 from tables import Rows, table
 
@@ -34,10 +32,10 @@ EXITS_TARGET, HELD_TO_TARGET = 2, (BUSY, IDLE)
 
 @dataclass
 class Figures:
-    """The inner keys of `costs` are workloads, and those of `traced` programs."""
+    """The inner keys of `costs` are workloads, and those of `shares` programs."""
 
     costs: Costs = field(default_factory=dict)
-    traced: dict[str, dict[str, int]] = field(default_factory=dict)
+    shares: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
 class Stream:
@@ -47,12 +45,12 @@ class Stream:
         self._system, self._probe = system, system.wire.probe
         self._reader, self._is_busy = reader, is_busy
 
-    def run(self, bursts: int) -> tuple[int, int, str]:
+    def run(self) -> tuple[int, int, Log]:
         """Gives the interrupts that Linux has counted, the instructions, and QEMU's log."""
         before = self._interrupts()
         start = self._pause()
         self._probe.new_log()
-        for _ in range(bursts):
+        for _ in range(BURSTS):
             self._send_burst()
         spent, log = self._pause() - start, self._probe.new_log()
         if (interrupts := self._interrupts() - before) == 0:
@@ -87,21 +85,9 @@ def streams(system: System) -> Iterator[tuple[str, Stream]]:
     yield BUSY, Stream(system, None, is_busy=True)
 
 
-def measure_cost(stream: Stream) -> Cost:
+def measure_rounds(stream: Stream) -> list[Round]:
     """The first round only warms up."""
-    _, *runs = (stream.run(BURSTS) for _ in range(1 + ROUNDS))
-    return Cost.of([Round.of(count, spent, exits_in(log)) for count, spent, log in runs])
-
-
-def trace(build: Build, probe: Probe, workload: str, stream: Stream) -> dict[str, int]:
-    """Also writes the profile."""
-    programs = profiles.programs(build, ON_THE_PATH)
-    with probe.logging_each_instruction():
-        interrupts, _, log = stream.run(1)
-    executed = profiles.read(log, programs, ()).executed
-    profiles.write(build, f"interrupt {workload}", executed, interrupts, programs)
-    spent = profiles.by_program(executed)
-    return {name: round(spent[name] / interrupts) for name in ON_THE_PATH}
+    return [Round.of(*stream.run()) for _ in range(1 + ROUNDS)][1:]
 
 
 def measure(build: Build, chosen: Sequence[str]) -> Figures:
@@ -113,9 +99,12 @@ def measure(build: Build, chosen: Sequence[str]) -> Figures:
         with up as system, system.using_nic(0):
             costs = {}
             for workload, stream in streams(system):
-                costs[workload] = measure_cost(stream)
+                rounds = measure_rounds(stream)
+                costs[workload] = Cost.of(rounds)
                 if part == "assigned":
-                    figures.traced[workload] = trace(build, system.wire.probe, workload, stream)
+                    profile = median(rounds).profile
+                    profile.write(build, f"interrupt, {workload}")
+                    figures.shares[workload] = profile.by_program()
         figures.costs[part] = {workload: costs[workload] for workload in WORKLOADS}
     return figures
 
@@ -126,9 +115,9 @@ def sections(figures: Figures) -> dict[str, str]:
         [TITLES[part], *(None if each == BUSY else str(costs[each].instructions) for each in costs)]
         for part, costs in figures.costs.items()
     ]
-    if figures.traced:
+    if figures.shares:
         totals += [
-            [f"In the {name}", *(figures.traced[each][name] for each in WORKLOADS)]
+            [f"In the {name}", *(figures.shares[each][name] for each in WORKLOADS)]
             for name in ON_THE_PATH
         ]
     parts = {"Exits": exit_rows(figures.costs, TITLES), "Instructions": totals}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import shells
 from cairn.build import Build
-from counts import Round, exits_in
+from counts import Round
 from shells import Shell
 from systems import COUNTED_COMMAND_LINE, Linux
 from tracing import GdbStub
@@ -37,7 +37,7 @@ def idle_rounds(shell: Shell) -> Rounds:
         time.sleep(IDLE_SECONDS)
         end, after = sample()
         seconds = (end - start) % TIMER_RANGE / TIMER_HERTZ
-        yield Round.of(seconds, after - before, exits_in(shell.probe.new_log()))
+        yield Round.of(seconds, after - before, shell.probe.new_log())
 
 
 def address_of(shell: Shell, function: str) -> int:
@@ -61,7 +61,7 @@ def boot_rounds(shell: Shell) -> Rounds:
             start = shell.probe.instructions()
             shell.probe.new_log()
             run_to(stub, init)
-            taken = Round.of(1, shell.probe.instructions() - start, exits_in(shell.probe.new_log()))
+            taken = Round.of(1, shell.probe.instructions() - start, shell.probe.new_log())
         shell.start()
         yield taken
 

@@ -2,22 +2,21 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import kvm
 import net_recovery
 import net_systems
-import profiles
 from cairn.build import NIC_DRIVER_OF, Build
 from cairn.sizes import MEBIBYTE
-from counts import ROUNDS, Cost, Costs, Round, exits_in
+from counts import ROUNDS, Cost, Costs, Log, Round, median
 from net_peer import Messages, Peer, Turn
 from net_recovery import Recovery
-from net_systems import COMPARED_NIC, KVM_SETTINGS, System, linux
+from net_systems import KVM_SETTINGS, System, linux
 from net_tcp import SEGMENT
-from paths import Program, count_dear
 from probe import Probe
+from profiles import Profile
 from server_peer import Callers
 
 SYSTEMS = ("bare", "kvm", "cairn")
@@ -84,7 +83,7 @@ class Figures:
     recovery: dict[str, Recovery] = field(default_factory=dict)
 
 
-def run(probe: Probe, peer: Peer | Callers, turns: int) -> tuple[int, str]:
+def run(probe: Probe, peer: Peer | Callers, turns: int) -> tuple[int, Log]:
     """Gives the instructions that they took, and QEMU's log of that time."""
     start = probe.instructions_at_rest()
     probe.new_log()
@@ -97,25 +96,17 @@ def measure_rounds(probe: Probe, peer: Peer, workload: Workload, count: int) -> 
     """The first round only warms up, so the second is the count at 2N less that at N."""
     _, *runs = (run(probe, peer, workload.turns) for _ in range(1 + count))
     operations = workload.turns * workload.operations
-    return [Round.of(operations, spent, exits_in(log)) for spent, log in runs]
+    return [Round.of(operations, spent, log) for spent, log in runs]
 
 
-def trace_turn(probe: Probe, peer: Peer, workload: Workload) -> str:
-    """The log of each instruction in a turn of median length."""
-    count = min(ROUNDS, workload.turns)
-    with probe.logging_each_instruction():
-        return sorted(run(probe, peer, 1) for _ in range(count))[count // 2][1]
-
-
-def measure_workload(system: System, name: str, workload: Workload, figures: Figures) -> str:
-    """Gives the trace."""
+def measure_workload(system: System, name: str, workload: Workload, figures: Figures) -> Profile:
+    """Gives that of the median round."""
     with system.conversation(workload.turn) as peer:
-        cost = Cost.of(measure_rounds(system.wire.probe, peer, workload, ROUNDS))
-        log = trace_turn(system.wire.probe, peer, workload)
-    figures.costs.setdefault(name, {})[workload.title] = cost
-    steps = round(profiles.string_steps(log) / workload.operations)
-    figures.string_steps.setdefault(name, {})[workload.title] = steps
-    return log
+        rounds = measure_rounds(system.wire.probe, peer, workload, ROUNDS)
+    figures.costs.setdefault(name, {})[workload.title] = Cost.of(rounds)
+    profile = median(rounds).profile
+    figures.string_steps.setdefault(name, {})[workload.title] = profile.string_steps()
+    return profile
 
 
 def try_setting(system: System, workload: Workload) -> int:
@@ -137,56 +128,43 @@ def continue_kvm(system: System, figures: Figures) -> None:
             measure_workload(system, "kvm", workload, figures)
 
 
-def break_down(
-    build: Build, workload: Workload, log: str, programs: list[Program], prefix: str = "net"
-) -> Breakdown:
+def break_down(build: Build, title: str, profile: Profile) -> Breakdown:
     """Also writes the profile."""
-    trace = profiles.read(log, programs, ["netsvc", *NIC_DRIVER_OF.values()])
-    title = f"{prefix} {workload.title}"
-    profiles.write(build, title, trace.executed, workload.operations, programs)
-    spent = profiles.by_program(trace.executed)
-    dear = count_dear([each for each in trace.executed.elements() if each.text])
-    return Breakdown(
-        {program: round(count / workload.operations) for program, count in spent.items()},
-        round(trace.copy_steps / workload.operations),
-        {kind: count / workload.operations for kind, count in dear.items()},
-    )
-
-
-def programs_for(build: Build, nic: str) -> list[Program]:
-    return profiles.programs(build, ["kernel", "vmm", "netsvc", NIC_DRIVER_OF[nic]])
+    profile.write(build, title)
+    _, copy_steps = profile.copies(["netsvc", *NIC_DRIVER_OF.values()])
+    return Breakdown(profile.by_program(), copy_steps, profile.dear())
 
 
 def measure_bare(build: Build, figures: Figures) -> None:
-    with net_systems.bare(linux(build)) as system, system.using_nic(0):
+    with net_systems.bare(linux(build), profiled=True) as system, system.using_nic(0):
         for workload in WORKLOADS:
             measure_workload(system, "bare", workload, figures)
 
 
 def measure_kvm(build: Build, figures: Figures) -> None:
-    boot = partial(net_systems.under_kvm, build, linux(build))
+    boot = partial(net_systems.under_kvm, build, linux(build), profiled=True)
     kvm.persist(boot, partial(continue_kvm, figures=figures))
 
 
 def measure_cairn(build: Build, figures: Figures) -> None:
-    programs = programs_for(build, COMPARED_NIC)
     with net_systems.cairn(build, linux(build)) as system, system.using_nic(0):
         for workload in WORKLOADS:
-            log = measure_workload(system, "cairn", workload, figures)
-            figures.breakdowns[workload.title] = break_down(build, workload, log, programs)
+            profile = measure_workload(system, "cairn", workload, figures)
+            figures.breakdowns[workload.title] = break_down(
+                build, f"net, {workload.title}", profile
+            )
         figures.recovery["e1000"] = net_recovery.measure(system, "e1000")
 
 
 def measure_82599(build: Build, figures: Figures) -> None:
-    programs = programs_for(build, "82599")
     with net_systems.cairn(build, linux(build, "82599"), "82599") as system, system.using_nic(0):
         for workload in (*SMALL_FRAMES, *FULL_FRAMES):
             with system.conversation(workload.turn) as peer:
                 run(system.wire.probe, peer, workload.turns)
-                with system.wire.probe.logging_each_instruction():
-                    _, log = run(system.wire.probe, peer, LAP)
-            lap = replace(workload, operations=LAP * workload.operations)
-            figures.breakdowns[workload.title] = break_down(build, lap, log, programs)
+                lap = Round.of(LAP * workload.operations, *run(system.wire.probe, peer, LAP))
+            figures.breakdowns[workload.title] = break_down(
+                build, f"net, {workload.title}", lap.profile
+            )
         figures.recovery["ixgbe"] = net_recovery.measure(system, "ixgbe")
 
 

@@ -84,16 +84,18 @@ def linux(build: Build, nic: str = COMPARED_NIC) -> Linux:
 
 
 @contextlib.contextmanager
-def boot(system: Path | Linux, nic: str = COMPARED_NIC) -> Iterator[Wire]:
+def boot(
+    system: Path | Linux, nic: str = COMPARED_NIC, *, profiled: bool = False
+) -> Iterator[Wire]:
     ours, theirs = socket.socketpair()
     machine = Machine(memory=768 * MEBIBYTE, nic=nic, peer=theirs)
-    with ours, theirs, probe.boot(system, machine) as running:
+    with ours, theirs, probe.boot(system, machine, profiled=profiled) as running:
         yield Wire(running, ours)
 
 
 @contextlib.contextmanager
-def bare(guest: Linux) -> Iterator[System]:
-    with boot(guest) as wire:
+def bare(guest: Linux, *, profiled: bool = False) -> Iterator[System]:
+    with boot(guest, profiled=profiled) as wire:
         system = System(wire)
         system.start()
         yield system
@@ -123,8 +125,8 @@ def kvm_host(build: Build, guest: Linux) -> Linux:
 
 
 @contextlib.contextmanager
-def under_kvm(build: Build, guest: Linux) -> Iterator[System]:
-    with boot(kvm_host(build, guest)) as wire:
+def under_kvm(build: Build, guest: Linux, *, profiled: bool = False) -> Iterator[System]:
+    with boot(kvm_host(build, guest), profiled=profiled) as wire:
         wire.probe.expect("", PROMPT)
         wire.probe.say(kvm.START)
         wire.probe.expect("", "reniced\n")

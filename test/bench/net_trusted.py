@@ -10,10 +10,10 @@ import net_systems
 import net_tables
 from cairn.build import Build
 from cairn.trusted_programs import Trusted
-from counts import ROUNDS, Cost, Spread, exit_rows
+from counts import ROUNDS, Cost, Spread, exit_rows, median
 from net import GO_ON, Workload
 from net_peer import Messages, Turn
-from net_systems import COMPARED_NIC, System
+from net_systems import System
 from net_tables import by_workload
 from net_wire import PEER
 from systems import Linux
@@ -63,13 +63,11 @@ def measure_part(build: Build, part: str, figures: Figures) -> None:
         costs = figures.costs[part] = {}
         for workload in WORKLOADS:
             with system.conversation(workload.turn) as peer:
-                probe = system.wire.probe
-                costs[workload.title] = Cost.of(net.measure_rounds(probe, peer, workload, ROUNDS))
-                if part == "program":
-                    log = net.trace_turn(probe, peer, workload)
-                    programs = net.programs_for(build, COMPARED_NIC)
-                    breakdown = net.break_down(build, workload, log, programs, "trusted")
-                    figures.breakdowns[workload.title] = breakdown
+                rounds = net.measure_rounds(system.wire.probe, peer, workload, ROUNDS)
+            costs[workload.title] = Cost.of(rounds)
+            if part == "program":
+                title, profile = f"trusted, {workload.title}", median(rounds).profile
+                figures.breakdowns[workload.title] = net.break_down(build, title, profile)
         figures.starts[part] = {
             FIRST_START: count_starts(system, f"{CURL} --version", 1),
             LATER_START: count_starts(system, f"{CURL} --version", ROUNDS),

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,9 +82,9 @@ def identify(trace: Sequence[int], programs: Sequence[Program]) -> list[Instruct
     return [code[address] for address in trace]
 
 
-def count_dear(path: Sequence[Instruction]) -> dict[str, int]:
+def count_dear(executed: Mapping[Instruction, int]) -> dict[str, int]:
     return {
-        name: sum(bool(re.match(pattern, instruction.text)) for instruction in path)
+        name: sum(count for each, count in executed.items() if re.match(pattern, each.text))
         for name, pattern in DEAR.items()
     }
 

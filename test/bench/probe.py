@@ -1,6 +1,7 @@
 """Talks to a system in QEMU, and counts from outside what its one CPU does."""
 
 import contextlib
+import functools
 import itertools
 import json
 import re
@@ -15,9 +16,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from cairn import emulator
+from cairn.build import find_build
 from cairn.emulator import Emulator, Machine
 from cairn.pvh import unpacked_kernel
+from cairn.recording import Counts, Recording, record
 from cairn.wire import Decoder, Text
+from counts import Log
 from systems import FAILURE, PATIENCE_SECONDS, BenchError, Linux
 from tracing import GdbStub
 
@@ -31,13 +35,17 @@ MOST_FOR_TURN = 30_000_000
 class Probe:
     """`heard` holds the text since `say` for each of Cairn's channels, and under "" all of it."""
 
-    def __init__(self, running: Emulator, qmp: TextIO, log: Path) -> None:
+    def __init__(
+        self, running: Emulator, qmp: TextIO, log: Path, recording: Recording | None
+    ) -> None:
         self.heard: dict[str, str] = {}
         self._process = running.process
         self._serial = running.serial
         self._qmp = qmp
         self._log = log
         self._logged = 0
+        self._recording = recording
+        self._recorded = b""
         self._decoder = Decoder()
         self.ask("qmp_capabilities")
 
@@ -146,34 +154,32 @@ class Probe:
         """QEMU logs each VM entry and exit along with the code that it translates."""
         self.monitor("log in_asm")
 
-    def new_log(self) -> str:
+    def new_log(self) -> Log:
+        """Of the time since the last call."""
         with self._log.open() as log:
             log.seek(self._logged)
             text = log.read()
         self._logged += len(text)
-        return text
-
-    @contextlib.contextmanager
-    def logging_each_instruction(self) -> Iterator[None]:
-        is_old = self.ask("query-version")["qemu"]["major"] < 9
-        stepping = "singlestep" if is_old else "one-insn-per-tb"
-        self.monitor(f"{stepping} on")
-        self.monitor("log in_asm,exec,nochain")
-        yield
-        self.log_exits()
-        self.monitor(f"{stepping} off")
+        if not self._recording:
+            return Log.of(text, Counts)
+        start, self._recorded = self._recorded, self._recording.snapshot()
+        return Log.of(text, functools.partial(self._recording.counts, start, self._recorded))
 
 
 @contextlib.contextmanager
-def boot(system: Path | Linux, machine: Machine) -> Iterator[Probe]:
+def boot(system: Path | Linux, machine: Machine, *, profiled: bool = False) -> Iterator[Probe]:
+    """Cairn is always profiled."""
+    profiled |= isinstance(system, Path)
     with (
         tempfile.TemporaryDirectory(prefix="cairn-") as folder,
         socket.socket(socket.AF_UNIX) as listener,
+        record(find_build()) if profiled else contextlib.nullcontext() as recording,
     ):
         listener.bind(f"{folder}/qmp")
         listener.listen()
         listener.settimeout(PATIENCE_SECONDS)
         arguments = ["-qmp", f"unix:{folder}/qmp", "-D", f"{folder}/log", *machine.arguments]
+        arguments += recording.arguments if recording else []
         image = system if isinstance(system, Path) else Path(folder, "no-disc")
         if isinstance(system, Linux):
             image.touch()
@@ -186,4 +192,4 @@ def boot(system: Path | Linux, machine: Machine) -> Iterator[Probe]:
         ):
             connection.settimeout(PATIENCE_SECONDS)
             running.serial.settimeout(PATIENCE_SECONDS)
-            yield Probe(running, qmp, Path(folder, "log"))
+            yield Probe(running, qmp, Path(folder, "log"), recording)

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -84,7 +85,7 @@ def trace_paths(build: Build, cpu: str, exits: Path, portal: Path) -> dict[str, 
         for name, trace in zip(loops, tracing.trace(image, cpu, [*loops.values()]), strict=True):
             path = paths.identify(trace, programs)
             (build.folder / f"bench/{cpu}-{name}.txt").write_text(paths.profile(path, programs))
-            dear[name] = paths.count_dear(path)
+            dear[name] = paths.count_dear(Counter(path))
     return dear
 
 

@@ -13,7 +13,7 @@ import server_clients
 import server_peer
 from cairn.build import Build
 from cairn.trusted_programs import Trusted
-from counts import Round, exits_in
+from counts import Round
 from net_systems import KVM_SETTINGS, System
 from server_peer import Callers, Client
 from systems import Linux
@@ -117,7 +117,7 @@ def rounds(build: Build, system: System, load: Load) -> Rounds:
     with serving(build, system, load) as callers:
         while True:
             spent, log = net.run(system.wire.probe, callers, load.turns)
-            yield Round.of(load.turns * load.outstanding, spent, exits_in(log))
+            yield Round.of(load.turns * load.outstanding, spent, log)
 
 
 def rounds_on_nic(build: Build, system: System, load: Load, nic: int) -> Rounds:

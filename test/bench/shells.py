@@ -12,7 +12,7 @@ import systems
 from cairn.build import Build
 from cairn.emulator import Machine
 from cairn.sizes import MEBIBYTE
-from counts import Round, exits_in
+from counts import Log, Round
 from probe import MOST_FOR_COMMAND, Probe
 from systems import GUEST_MEMORY, PROMPT, Linux
 
@@ -53,7 +53,7 @@ class Shell:
         self.probe.say("\n")
         self.probe.expect(self.channel, PROMPT)
 
-    def count(self, line: str, most: int = MOST_FOR_COMMAND) -> tuple[int, str]:
+    def count(self, line: str, most: int = MOST_FOR_COMMAND) -> tuple[int, Log]:
         """Gives the instructions from rest to rest, and QEMU's log of that time."""
         start = self.probe.instructions_at_rest()
         self.probe.new_log()
@@ -63,9 +63,7 @@ class Shell:
     def difference(self, once: str, twice: str, operations: int) -> Round:
         """The second line makes that many operations more, so starting and ending cancel out."""
         (short, short_log), (long, long_log) = self.count(once), self.count(twice)
-        exits = exits_in(long_log)
-        exits.subtract(exits_in(short_log))
-        return Round.of(operations, long - short, exits)
+        return Round.of(operations, long - short, long_log - short_log)
 
     def differences(self, command: str, operations: int) -> Generator[Round, None, None]:
         """The command makes as many operations as $line says."""

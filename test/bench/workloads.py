@@ -1,7 +1,6 @@
 """Measures whole applications on each system, and keeps the rounds. See docs/workloads.md."""
 
 import contextlib
-import dataclasses
 import itertools
 import json
 import sys
@@ -14,7 +13,7 @@ from typing import Generic, TypeVar
 
 import kvm
 from cairn.build import Build
-from counts import Round
+from counts import Round, median
 
 RECORDS = Path(__file__).resolve().parents[2] / "docs/workloads"
 COMPARED = ("bare", "kvm", "cairn")
@@ -68,8 +67,11 @@ def load(part: str) -> Record:
 
 
 def save(part: str, record: Record) -> None:
+    def figures(taken: Round) -> dict[str, object]:
+        return {name: value for name, value in vars(taken).items() if name != "profile"}
+
     def lines(rounds: list[Round]) -> str:
-        return ",\n".join(f"    {json.dumps(dataclasses.asdict(each))}" for each in rounds)
+        return ",\n".join(f"    {json.dumps(figures(each))}" for each in rounds)
 
     entries = (f'  "{name}": [\n{lines(record[name])}\n  ]' for name in TITLES if name in record)
     RECORDS.mkdir(exist_ok=True)
@@ -98,6 +100,9 @@ def measure(
                         f"round {len(rounds)} of {count}: {each.instructions:,} instructions",
                         file=sys.stderr,
                     )
+            if system not in ("bare", "kvm"):
+                median(rounds).profile.write(build, f"{group.part(workload)}, {system}")
+            rounds[:] = (Round(each.instructions, each.exits, each.injected) for each in rounds)
 
     if taken:
         print(f"Booting {TITLES[system]} for the group {group.name}", file=sys.stderr)

@@ -7,7 +7,7 @@ import itertools
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cairn import emulator
@@ -27,7 +27,7 @@ from cairn.keys import schema_text
 from cairn.module_list import compile_report, compile_system, kernel_module
 from cairn.profile_report import Report, report_files
 from cairn.protocol import Request
-from cairn.recording import Recording, explain_refusal, record
+from cairn.recording import explain_refusal, record
 from cairn.session import Session
 from cairn.sizes import format_size
 from cairn.system import System
@@ -129,14 +129,15 @@ def profile(options: argparse.Namespace, build: Build) -> int:
     with record(build, system) as recording:
         options.icount = True
         options.emulator_arguments = [*recording.arguments, *options.emulator_arguments]
+        starts = [] if options.start else [b""]
         try:
-            return run_system(system, options, build, recording)
+            return run_system(system, options, build, lambda: starts.append(recording.snapshot()))
         except RefusedError as error:
             raise explain_refusal(error) from None
         finally:  # The timeout, a signal and a crash end a profile like any other.
-            if options.start and not recording.is_restarted:
+            if not starts:
                 print(printable(f"--from: {quoted(options.start)} never came"), file=sys.stderr)
-            elif (counts := recording.counts()).executed:
+            elif (counts := recording.counts(starts[0], recording.snapshot())).executed:
                 report = Report(str(system.document.path), counts)
                 report.write(options.output)
                 print("", *report.lines(SHOWN_ROWS), sep="\n")
@@ -144,7 +145,10 @@ def profile(options: argparse.Namespace, build: Build) -> int:
 
 
 def run_system(
-    system: System, options: argparse.Namespace, build: Build, recording: Recording | None = None
+    system: System,
+    options: argparse.Namespace,
+    build: Build,
+    at_start: Callable[[], None] | None = None,
 ) -> int:
     # An attached guest can draw on a terminal, so among several the user must pick it.
     attached = attached_guest(system, options.attach, first_of_many=not sys.stdout.isatty())
@@ -176,8 +180,8 @@ def run_system(
                 flush=True,
             )
         session = Session(keyboard, display, uplink, control, Symbols(build, system), options.until)
-        if recording and options.start:
-            session.await_text(options.start, recording.restart)
+        if at_start and options.start:
+            session.await_text(options.start, at_start)
         for boots in itertools.count():
             with emulator.boot(image, machine, rebooted=boots > 0) as running:
                 if (status := session.run(running)) is not None:

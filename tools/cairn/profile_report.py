@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from cairn.backtrace import Place, locate
+from cairn.backtrace import UNKNOWN_FUNCTION, Place, locate
 from cairn.errors import printable
 from cairn.exit_names import detail_name, reason_name
 from cairn.flame_graph import Stack, flame_graph
@@ -27,11 +27,12 @@ def report_files(name: Path) -> list[Path]:
 
 @functools.cache
 def frame_name(function: str) -> str:
-    """Without template arguments and the project's namespace."""
+    """Without the project's namespace, and the arguments and the result of a template."""
     name = re.sub(r"\bcairn::", "", function)
     while (shorter := re.sub(r"(?<!operator)(?<!operator<)<[^<>]*>", "", name)) != name:
         name = shorter
-    return name
+    is_plain = "operator" in name or name == UNKNOWN_FUNCTION
+    return name if is_plain else name.rpartition(" ")[2]
 
 
 def places_of(sites: Iterable[Site]) -> dict[tuple[Path, int], list[Place]]:

@@ -61,9 +61,13 @@ class Counts:
     exit_costs: Counter[Exit] = field(default_factory=Counter)
     interrupts: Counter[str] = field(default_factory=Counter)  # By guest.
 
-    def subtract(self, other: "Counts") -> None:
+    def __sub__(self, other: "Counts") -> "Counts":
+        """Unlike a Counter's, the difference keeps what is negative."""
+        result = Counts()
         for each in fields(self):
-            getattr(self, each.name).subtract(getattr(other, each.name))
+            getattr(result, each.name).update(getattr(self, each.name))
+            getattr(result, each.name).subtract(getattr(other, each.name))
+        return result
 
 
 def fingerprint(program: Path) -> int:
@@ -86,7 +90,6 @@ class Recording:
     def __init__(self, file: Path, build: Build, system: System | None) -> None:
         self._file, self._build = file, build
         self._own = system.programs() if system else {}
-        self._start: list[Record] = []
 
     @property
     def arguments(self) -> list[str]:
@@ -94,44 +97,34 @@ class Recording:
         options = f"file={self._build.product('bin/cairn-profiler.so')}", f"records={self._file}"
         return ["-plugin", ",".join(each.replace(",", ",,") for each in options)]
 
-    @property
-    def is_restarted(self) -> bool:
-        return bool(self._start)
-
-    def restart(self) -> None:
-        """Leaves out all that has run so far."""
-        self._start = self._read()
-
-    def counts(self) -> Counts:
-        records = self._read()
-        for number, old in enumerate(self._start):
-            new = records[number]
-            records[number] = new._replace(
-                first=new.first - old.first, second=new.second - old.second
-            )
-        counts = Counts()
-        sites: list[Site] = []  # A record follows its parent.
-        for record in records:
-            parent = records[record.parent]
-            sites.append(site := self._site(record, parent, sites))
-            if not record.first and not record.second:
-                continue
-            if record.kind == Kind.INTERRUPTS:
-                counts.interrupts[sites[record.parent].component] += record.first
-            elif record.kind == Kind.EXIT:
-                key = Exit(sites[parent.parent].component, parent.key, record.key)
-                counts.exits[key] += record.first
-                counts.exit_costs[key] += record.second
-            elif record.kind != Kind.REASON:
-                counts.executed[site] += record.first
-                counts.repeated[site] += record.second
-        return counts
-
-    def _read(self) -> list[Record]:
+    def snapshot(self) -> bytes:
         with self._file.open("rb") as file:
             count = Record(*RECORD.unpack(file.read(RECORD.size))).key
             file.seek(0)
-            return list(map(Record._make, RECORD.iter_unpack(file.read(count * RECORD.size))))
+            return file.read(count * RECORD.size)
+
+    def counts(self, start: bytes, end: bytes) -> Counts:
+        """Between two snapshots. An empty one is from before the boot."""
+        records = list(map(Record._make, RECORD.iter_unpack(end)))
+        earlier = map(Record._make, RECORD.iter_unpack(start.ljust(len(end), b"\0")))
+        counts = Counts()
+        sites: list[Site] = []  # A record follows its parent.
+        for record, old in zip(records, earlier, strict=True):
+            parent = records[record.parent]
+            sites.append(site := self._site(record, parent, sites))
+            first, second = record.first - old.first, record.second - old.second
+            if not first and not second:
+                continue
+            if record.kind == Kind.INTERRUPTS:
+                counts.interrupts[sites[record.parent].component] += first
+            elif record.kind == Kind.EXIT:
+                key = Exit(sites[parent.parent].component, parent.key, record.key)
+                counts.exits[key] += first
+                counts.exit_costs[key] += second
+            elif record.kind != Kind.REASON:
+                counts.executed[site] += first
+                counts.repeated[site] += second
+        return counts
 
     def _site(self, record: Record, parent: Record, sites: list[Site]) -> Site:
         match record.kind:
