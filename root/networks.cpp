@@ -1,5 +1,6 @@
 #include "root/networks.hpp"
 
+#include "lib/agenda.hpp"
 #include "root/machine.hpp"
 #include "root/network_plan.hpp"
 
@@ -233,6 +234,14 @@ Networks::SocketClient* Networks::sockets_of(const Module& guest) {
     return nullptr;
 }
 
+/// Among those that its instance is told of.
+u64 Networks::number_of(const SocketClient& sockets) {
+    u64 number = 0;
+    for (auto* other = socket_clients_; &**other != &sockets; ++other)
+        number += (*other)->instance == sockets.instance && (*other)->trust.is_open();
+    return number;
+}
+
 Result<void, std::string_view> Networks::check(const Module& guest) {
     auto is_served = [](const auto& user) { return user.instance && user.instance->is_open; };
     SocketClient* sockets = sockets_of(guest);
@@ -245,7 +254,7 @@ Result<void, std::string_view> Networks::check(const Module& guest) {
 }
 
 Result<void> Networks::connect(const Module& guest, Process& vmm, GuestStart& start) {
-    for (const Port& port : ports_of(guest)) {
+    for (Port& port : ports_of(guest)) {
         u64 number = start.nic_count++, channel = vmm_area + number * vmm_stride;
         GuestNic& given = start.nics[number];
         given = {.channel = {channel, port.channel.size},
@@ -254,11 +263,14 @@ Result<void> Networks::connect(const Module& guest, Process& vmm, GuestStart& st
                  .mtu = modules_[port.settings->network].network.mtu};
         TRY(vmm.map_shared(channel, port.channel, read_write));
         TRY(vmm.map_private(given.storage.address, given.storage.size, read_write));
-        TRY(vmm.grant(port.instance->service.wakeup(), selectors::clients + number, Rights::up));
+        auto earlier = std::ranges::count(ports().data(), &port, port.instance, &Port::instance);
+        TRY(vmm.grant(port.instance->service.wakeup(), selectors::clients + number, Rights::up,
+                      client_badge(u64(earlier))));
     }
     if (SocketClient* sockets = sockets_of(guest)) {
         TRY(sockets->trust.connect(vmm, start.trust));
-        TRY(vmm.grant(sockets->instance->service.wakeup(), selectors::clients, Rights::up));
+        TRY(vmm.grant(sockets->instance->service.wakeup(), selectors::clients, Rights::up,
+                      client_badge(number_of(*sockets))));
     }
     return {};
 }

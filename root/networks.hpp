@@ -85,6 +85,7 @@ private:
         return {socket_clients_, socket_client_count_};
     }
     SocketClient* sockets_of(const Module& guest);
+    u64 number_of(const SocketClient& sockets);
 
     void add_instance(size_t module, size_t driver_count);
     Driver* find_uplink(Drivers& drivers, const Module& network) const;

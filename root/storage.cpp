@@ -1,5 +1,6 @@
 #include "root/storage.hpp"
 
+#include "lib/agenda.hpp"
 #include "root/machine.hpp"
 
 namespace cairn::root {
@@ -239,7 +240,8 @@ Result<void> Storage::connect(Disks disks, Process& vmm, GuestStart& start) {
                 TRY(expose(disk.ram));
         }
     }
-    return disks.count ? vmm.grant(service_->wakeup(), selectors::block, Rights::up)
+    return disks.count ? vmm.grant(service_->wakeup(), selectors::block, Rights::up,
+                                   client_badge(disks.first))
                        : Result<void>();
 }
 

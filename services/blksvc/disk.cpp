@@ -16,10 +16,10 @@ constexpr u64 bursts_per_second = 20, complaint_burst = 4;
 }  // namespace
 
 Disk::Disk(const Context& context, u32 number, Controllers controllers, u8 guest,
-           u32 number_in_guest, CopyBudget& budget)
+           u32 number_in_guest, CopyBudget& budget, Agenda& agenda)
     : context_(context), settings_(context.start.disks[number]),
       control_(context.control.disks[number]), number_(number), number_in_guest_(number_in_guest),
-      guest_(guest), budget_(budget),
+      guest_(guest), budget_(budget), agenda_(agenda),
       server_(context.disk_channels[number], control_.link, context.start.service),
       memory_(settings_.window), operations_(settings_.iops, context.start.service.tsc_hz,
                                              context.start.service.tsc_hz / bursts_per_second),
@@ -262,11 +262,13 @@ void Disk::on_answer(const Errand& errand, Status status) {
     // Which of a merged command's requests is at fault shows when each is sent alone.
     if (status != Status::ok && jobs_[errand.first_tag].next != no_tag) [[unlikely]]
         return take_back(errand);
+    agenda_.add(number_);
     for (u8 tag = errand.first_tag; tag != no_tag;)
         release(std::exchange(tag, jobs_[tag].next), status);
 }
 
 [[gnu::cold, gnu::noinline]] void Disk::take_back(const Errand& errand) {
+    agenda_.add(number_);
     for (u8 tag = errand.first_tag; tag != no_tag;) {
         jobs_[tag].needs_retry = true;
         release(std::exchange(tag, jobs_[tag].next), Status::ok);

@@ -1,6 +1,7 @@
 // One guest's disk: the channel from its VMM, and the requests that were taken from it.
 #pragma once
 
+#include "lib/agenda.hpp"
 #include "lib/block_server.hpp"
 #include "lib/rate_limit.hpp"
 #include "services/blksvc/command_builder.hpp"
@@ -28,18 +29,19 @@ public:
     };
 
     Disk(const Context& context, u32 number, Controllers controllers, u8 guest, u32 number_in_guest,
-         CopyBudget& budget);
+         CopyBudget& budget, Agenda& agenda);
 
     /// To be called whenever a controller has news.
     void locate();
 
-    /// Starts what it may, and shows the client its answers. Returns whether it got any service.
-    bool serve(Turn& turn) {
-        bool has_work = has_current_ || retries_ != no_tag || !server_.is_undisturbed();
-        bool was_served = has_work && work(turn);
+    /// Starts what it may, and shows the client its answers.
+    Agenda::Place serve(Turn& turn) {
+        bool was_served = has_work() && work(turn);
         if (server_.publish())
             context_.peers.wake_client(number_);
-        return was_served;
+        if (!has_work())
+            return Agenda::Place::off;
+        return was_served ? Agenda::Place::back : Agenda::Place::same;
     }
 
     void on_answer(const Errand& errand, block::Status status);
@@ -63,6 +65,11 @@ private:
         bool needs_retry;
     };
 
+    bool has_work() const {
+        return has_current_ || retries_ != no_tag || !server_.is_undisturbed();
+    }
+
+    /// Returns whether it got any service.
     bool work(Turn& turn);
     void change_life();
     bool fetch();
@@ -85,6 +92,7 @@ private:
     const u32 number_, number_in_guest_;
     const u8 guest_;
     CopyBudget& budget_;
+    Agenda& agenda_;
     block::Server server_;
     ClientMemory memory_;
     RateLimit operations_, bandwidth_, complaints_;

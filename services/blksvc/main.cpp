@@ -29,8 +29,8 @@ void component_main(Message*) {
          reinterpret_cast<block::Channel*>(BlockStart::controller_channel(0)), peers},
         {room, count}, read_tsc());
 
-    while (!control<ServiceControl>().shuts_down)
-        await_event(service.serve(read_tsc()));
+    for (u64 signals = all_signals; !control<ServiceControl>().shuts_down;)
+        signals = await_event(service.serve(read_tsc(), signals));
     finish(Ending::powered_off);
 }
 

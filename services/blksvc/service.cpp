@@ -14,28 +14,25 @@ Service::Service(const Context& context, Controllers room, u64 now)
             guests_first = number;
             ++guest;
         }
-        order_[number] = &disks_[number].emplace(context_, number, controllers_, guest,
-                                                 number - guests_first, budgets_[guest]);
+        disks_[number].emplace(context_, number, controllers_, guest, number - guests_first,
+                               budgets_[guest], agenda_);
+        agenda_.enrol(number, client_badge(guests_first));
     }
 }
 
-[[gnu::flatten]] u64 Service::serve(u64 now) {
-    std::span<Disk*> disks(order_, context_.start.disk_count);
+[[gnu::flatten]] u64 Service::serve(u64 now, u64 signals) {
     bool has_news = false;
     for (auto& controller : controllers_)
         has_news |= controller->poll(now);
     if (has_news) [[unlikely]] {
-        for (Disk* disk : disks)
+        for (auto& disk : std::span(disks_, context_.start.disk_count))
             disk->locate();
+        signals = all_signals;
     }
 
     Disk::Turn turn{++turns_, now, never};
-    Disk* served[max_disks];
-    size_t served_count = 0, others = 0;
-    for (Disk* disk : disks)
-        (disk->serve(turn) ? served[served_count++] : disks[others++]) = disk;
-    for (Disk* disk : std::span(served, served_count))
-        disks[others++] = disk;
+    agenda_.add_signalled(signals);
+    agenda_.go_through([&](u32 number) { return disks_[number]->serve(turn); });
 
     for (auto& controller : controllers_)
         turn.deadline = std::min(turn.deadline, controller->publish(now));

@@ -14,7 +14,7 @@ public:
 
     /// Does a bounded amount of work. Returns when to call again if no signal comes, which is `now`
     /// if work is left.
-    u64 serve(u64 now);
+    u64 serve(u64 now, u64 signals = all_signals);
 
 private:
     const Context context_;
@@ -22,8 +22,9 @@ private:
     u64 turns_ = 0;
     CopyBudget budgets_[max_guests] = {};
 
-    /// The disk that has gone longest without service comes first.
-    Disk* order_[max_disks];
+    /// A disk that waits comes before those that have had service since.
+    Agenda agenda_;
+    static_assert(max_disks <= Agenda::capacity);
 
     std::optional<Disk> disks_[max_disks];
 };

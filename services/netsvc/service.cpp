@@ -7,6 +7,8 @@ Service::Service(const Context& context, u64 now) : context_(context), switch_(c
         endpoint->down_since = now;
         if (endpoint->is_uplink)
             endpoint->channel.service.speed = port_speed;
+        else
+            ports_.enrol(endpoint->number(), client_badge(endpoint->number()));
     }
 
     // Uplinks come first, because the ports' carriers depend on them.
@@ -17,21 +19,31 @@ Service::Service(const Context& context, u64 now) : context_(context), switch_(c
     }
 }
 
-u64 Service::serve(u64 now) {
+u64 Service::serve(u64 now, u64 signals) {
     switch_.set_time(now);
     u64 deadline = never;
 
-    auto endpoints = switch_.endpoints();
-    u32 count = u32(endpoints.size());
-    for (u32 left = count, index = first_; left != 0; --left) {
-        Endpoint& endpoint = *endpoints[index];
-        index = index + 1 == count ? 0 : index + 1;
+    auto attend = [&](Endpoint& endpoint) {
         if (u32 speed = endpoint.channel.device.speed; speed != endpoint.speed) [[unlikely]]
             follow_link(endpoint, speed, now);
-        if (!endpoint.inlet.is_undisturbed())
-            deadline = std::min(deadline, take_turn(endpoint, now));
-    }
-    first_ = first_ + 1 >= count ? 0 : first_ + 1;
+        if (endpoint.inlet.is_undisturbed())
+            return false;
+        u64 due = take_turn(endpoint, now);
+        deadline = std::min(deadline, due);
+        return due != never;
+    };
+    auto endpoints = switch_.endpoints();
+    for (Endpoint* uplink : endpoints.subspan(context_.start.port_count))
+        attend(*uplink);
+    ports_.add_signalled(signals);
+    ports_.go_through([&](u32 number) {
+        Endpoint& port = *endpoints[number];
+        u64 stint = port.counters.bytes_in / stint_bytes;
+        if (!attend(port))
+            return Agenda::Place::off;
+        bool is_over = port.counters.bytes_in / stint_bytes != stint;
+        return is_over ? Agenda::Place::back : Agenda::Place::same;
+    });
 
     deadline = std::min(deadline, switch_.run_timers());
     if (context_.start.socket_client_count != 0)

@@ -1,6 +1,7 @@
 // One turn of netsvc's event loop.
 #pragma once
 
+#include "lib/agenda.hpp"
 #include "services/netsvc/switch.hpp"
 #include <cairn/abi.hpp>
 
@@ -20,9 +21,13 @@ public:
 
     /// Does a bounded amount of work. Returns when to call again if no signal comes, which is `now`
     /// if work is left.
-    u64 serve(u64 now);
+    u64 serve(u64 now, u64 signals = all_signals);
 
 private:
+    /// Whoever comes first gets the most of a full outlet. So a busy port keeps its place for this
+    /// many bytes, and one that has had less comes first for longer.
+    static constexpr u64 stint_bytes = 256 * KiB;
+
     u64 take_turn(Endpoint& source, u64 now);
     u64 wait_for_blocker(Account& account, u64 now);
     void follow_link(Endpoint& endpoint, u32 speed, u64 now);
@@ -32,7 +37,8 @@ private:
     void wake(const Endpoint& endpoint);
 
     const Context context_;
-    u32 first_ = 0;  ///< Who starts the next turn.
+    Agenda ports_;  ///< Uplinks are few, and each has every turn.
+    static_assert(max_nics <= Agenda::capacity);
     u64 carriers_due_ = never;
     Switch switch_;
 };

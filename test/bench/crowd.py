@@ -17,7 +17,7 @@ from cairn.build import Build
 from cairn.image import Module
 from counts import Round
 
-OPERATIONS = 4000  # Of all guests together, in the shorter of a round's two boots.
+OPERATIONS = 1000  # Of all guests together, in the shorter of a round's two boots.
 DISK_SIZE = 64 * 1024
 
 

@@ -131,7 +131,7 @@ private:
         queue.descriptors[queue.produced.index % net::slot_count] = {.size = below(1 << 17)};
         std::memset(net::slot_at(queue, queue.produced.index), 0, net::slot_size);
         (below(2) ? queue.produced : queue.consumed).index += offset;
-        device.signals = true;
+        device.signal_if(true);
         collect(device);
         device.set_speed(0);
         run();

@@ -47,6 +47,7 @@ TEST_CASE_FIXTURE(Bench, "a bad request fails alone, reaches no device, and is l
 TEST_CASE_FIXTURE(Bench, "a garbled ring stops only its own disk, until the next VMM") {
     boot();
     web.channel().submissions.produced.index += 1000;
+    rig.signal_if(true, web.badge());
     for (int count = 0; count < 20; ++count)
         CHECK(db.ask(reading(0, 512)) == Status::ok);
     CHECK(rig.count_logged("guest web: disk 0: its ring's index") >= 1);

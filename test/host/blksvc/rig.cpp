@@ -76,8 +76,8 @@ void FakeDriver::step() {
     while (!is_stalled && !pending.empty())
         finish();
     if (server->is_changing() && server->in_flight() == 0)
-        rig.is_signalled |= server->settle(units);
-    rig.is_signalled |= server->publish();
+        rig.signal_if(server->settle(units), block_badge);
+    rig.signal_if(server->publish(), block_badge);
     is_signalled = !server->may_sleep();
 }
 
@@ -154,13 +154,20 @@ void FakeVmm::make_direct(const std::vector<u64>& sizes) {
 void FakeVmm::begin_life() {
     client.emplace(channel(), ++control().link.client_life);
     unit.reset();
-    rig.is_signalled = true;
+    rig.signal_if(true, root_badge);
 }
 
 void FakeVmm::end_life() {
     client.reset();
     ++control().link.client_life;
-    rig.is_signalled = true;
+    rig.signal_if(true, root_badge);
+}
+
+u8 FakeVmm::badge() const {
+    auto is_sibling = [&](const FakeVmm& disk) {
+        return disk.settings().guest.view() == settings().guest.view();
+    };
+    return client_badge(std::ranges::find_if(rig.disks, is_sibling)->number);
 }
 
 void FakeVmm::step() {
@@ -168,7 +175,7 @@ void FakeVmm::step() {
         return;
     if (std::exchange(is_signalled, false))
         client->poll(*this);
-    rig.is_signalled |= client->publish();
+    rig.signal_if(client->publish(), badge());
     is_signalled = !client->may_sleep();
 }
 
@@ -268,12 +275,12 @@ void Rig::restart_service() {
     service_ = std::make_unique<blksvc::Service>(
         blksvc::Context{*start, *control, disk_channels.data(), controller_channels.data(), *this},
         controllers_, now);
-    is_signalled = true;
+    signals = all_signals;
 }
 
 void Rig::set_gone(const FakeDriver& driver, bool is_gone) {
     control->is_gone[driver.number] = is_gone;
-    is_signalled = true;
+    signal_if(true, root_badge);
 }
 
 void Rig::wake_client(u32 disk) {
@@ -289,8 +296,8 @@ void Rig::wake_driver(u32 controller) {
 bool Rig::step() {
     for (FakeVmm& disk : disks)
         disk.step();
-    if (std::exchange(is_signalled, false) || deadline <= now)
-        deadline = service_->serve(now);
+    if (signals || deadline <= now)
+        deadline = service_->serve(now, std::exchange(signals, 0));
     bool has_more = deadline <= now;
     for (FakeDriver& driver : drivers) {
         driver.step();
@@ -298,7 +305,7 @@ bool Rig::step() {
     }
     for (FakeVmm& disk : disks)
         has_more |= disk.client && disk.is_signalled;
-    return has_more || is_signalled;
+    return has_more || signals;
 }
 
 void Rig::run() {

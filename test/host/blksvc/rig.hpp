@@ -68,6 +68,7 @@ struct FakeVmm {
     BlockStart::Disk& settings() const;
     BlockControl::Disk& control() const;
     block::Channel& channel() const;
+    u8 badge() const;
     bool is_settled() const { return control().link.settled_life == control().link.client_life; }
 
     /// Gives the guest RAM in pieces of these sizes, of which no two are adjacent.
@@ -109,6 +110,7 @@ public:
     void restart_service();
 
     void set_gone(const FakeDriver& driver, bool is_gone);
+    void signal_if(bool is_awaited, u8 badge) { signals |= u64{is_awaited} << badge; }
 
     /// One round of all parts. Returns whether any has more to do before time passes.
     bool step();
@@ -127,7 +129,7 @@ public:
     std::deque<FakeVmm> disks;
     std::vector<std::string> lines;
     u64 now = second, deadline = never;
-    bool is_signalled = false;
+    u64 signals = 0;
     u32 client_signals = 0, driver_signals = 0;
 
 private:

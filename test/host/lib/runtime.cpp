@@ -1,3 +1,4 @@
+#include "lib/agenda.hpp"
 #include "lib/log.hpp"
 #include "lib/selectors.hpp"
 #include <cairn/byte_ring.hpp>
@@ -166,4 +167,29 @@ TEST_CASE("nor do discards that take the read index exactly once round the ring"
     pipe.writer.discard();
     pipe.reader.consume(2);
     CHECK(pipe.reader.available() == 0);
+}
+
+TEST_CASE("an agenda has each signalled client once, and those that wait before those served") {
+    using Clients = std::vector<u32>;
+    Agenda agenda;
+    auto turn = [&](u64 signals, u32 served = Agenda::capacity, u32 waiting = Agenda::capacity) {
+        Clients seen;
+        agenda.add_signalled(signals);
+        agenda.go_through([&](u32 client) {
+            seen.push_back(client);
+            return client == served    ? Agenda::Place::back
+                   : client == waiting ? Agenda::Place::same
+                                       : Agenda::Place::off;
+        });
+        return seen;
+    };
+    for (u32 client = 0; client < Agenda::capacity; ++client)
+        agenda.enrol(client, client_badge(client));
+    CHECK(turn(0).size() == Agenda::capacity);
+    CHECK(turn(bit(console_badge) | bit(net_badge)).empty());
+    CHECK(turn(bit(client_badge(15)), 15, 127) == Clients{15, 71, 127});
+    agenda.add(3);
+    agenda.add(127);
+    CHECK(turn(0) == Clients{127, 15, 3});
+    CHECK(turn(bit(root_badge)).size() == Agenda::capacity);
 }

@@ -334,7 +334,7 @@ TEST_CASE_FIXTURE(Bench, "either end goes on after a restart, whatever the indic
         for (net::Queue* queue : {&b.channel.to_service, &b.channel.to_device}) {
             for (Progress* progress : {&queue->produced, &queue->consumed}) {
                 progress->index += offset;
-                b.signals = true;
+                b.signal_if(true);
                 for (int count = 0; count < 3; ++count)
                     a.send(udp4(b.mac, a.mac, ip(10)));
                 advance(second);

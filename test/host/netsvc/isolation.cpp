@@ -298,12 +298,12 @@ struct Contest : Bench {
 TEST_CASE_FIXTURE(Contest, "two who flood the uplink share it, and lose nothing") {
     // A frame of 64 bytes counts as 256, so its sender's due is a fifth.
     for (auto [size, least] :
-         {std::pair<size_t, u64>{64, 17}, {256, 45}, {600, 45}, {1514, 45}, {65000, 40}}) {
+         {std::pair<size_t, u64>{64, 19}, {256, 48}, {600, 48}, {1514, 48}, {65000, 48}}) {
         Flow flows[] = {flow(a, nic, size), flow(b, nic, 1514)};
         hold(nic, flows, 1000);
         INFO("against frames of ", flows[0].packet.bytes.size());
         CHECK(share(flows, 0) >= least);
-        CHECK(share(flows, 1) >= 40);
+        CHECK(share(flows, 1) >= 48);
         CHECK(flows[0].bytes + flows[1].bytes >= 990 * bytes_per_tick);
         do
             run();
@@ -444,6 +444,16 @@ TEST_CASE_FIXTURE(Contest, "what a rate limit holds back ends with its sender") 
     CHECK(a.drops(Drop::link_down) == net::slot_count - 1);
     a.restart();
     CHECK(fate(a, packet) == "b");
+}
+
+TEST_CASE_FIXTURE(Contest, "a port is left alone until it or root signals") {
+    run();
+    REQUIRE(a.send(flow(a, b, 64).packet));
+    a.signals = 0;
+    CHECK(fate(c, flow(c, nic, 64).packet) == "U");
+    a.signals = bit(root_badge);
+    run();
+    CHECK(b.take().size() == 1);
 }
 
 TEST_CASE_FIXTURE(Contest, "rate limits hold a sender back, and drop nothing") {

@@ -17,8 +17,8 @@ inline constexpr Offloads all_offloads = Offloads::checksum | Offloads::tcp4 | O
 
 /// A VMM or a driver.
 struct FakeDevice {
-    FakeDevice(net::Channel& shared, NetControl::Counters& shown, bool& bell, Mac own)
-        : channel(shared), counters(shown), signals(bell), mac(own) {
+    FakeDevice(net::Channel& shared, NetControl::Counters& shown, u64& bell, u8 own_badge, Mac own)
+        : channel(shared), counters(shown), signals(bell), badge(own_badge), mac(own) {
         channel.device.mac = own;
         channel.device.frame_limit = 9018;
         channel.device.offloads = all_offloads;
@@ -27,8 +27,10 @@ struct FakeDevice {
 
     void set_speed(u32 speed) {
         channel.device.speed = speed;
-        signals = true;
+        signal_if(true);
     }
+
+    void signal_if(bool is_awaited) { signals |= u64{is_awaited} << badge; }
 
     void restart() {
         sender.emplace(channel.to_service);
@@ -43,7 +45,7 @@ struct FakeDevice {
             return false;
         std::memcpy(sender->next(), packet.bytes.data(), packet.bytes.size());
         sender->push(packet.work);
-        signals |= sender->publish();
+        signal_if(sender->publish());
         return true;
     }
 
@@ -52,7 +54,7 @@ struct FakeDevice {
         for (auto frame = receiver->peek(); frame && use(*frame, receiver->bytes(*frame));
              frame = receiver->peek())
             receiver->pop(*frame);
-        signals |= receiver->release();
+        signal_if(receiver->release());
     }
 
     std::vector<Packet> take(size_t most = ~size_t{0}) {
@@ -70,7 +72,8 @@ struct FakeDevice {
 
     net::Channel& channel;
     NetControl::Counters& counters;
-    bool& signals;
+    u64& signals;
+    u8 badge;
     Mac mac;
     std::optional<net::Sender> sender;
     std::optional<net::Receiver> receiver;
@@ -129,7 +132,7 @@ public:
         u8 number = u8(start.uplink_count++);
         start.uplinks[number] = Name::of("nic");
         return uplinks.emplace_back(fresh_channel(max_ports + number),
-                                    control.uplinks[number].counters, is_signalled_,
+                                    control.uplinks[number].counters, signals_, net_badge,
                                     Mac{{0, 0x1b, 0x21, 0, 0, number}});
     }
 
@@ -151,7 +154,7 @@ public:
         Mac mac{{2, 0, 0, 0, 0, number}};
         start.ports[number] = {Name::of("guest"), number, network, is_router, mac, {address}};
         FakeDevice& port = ports.emplace_back(fresh_channel(number), control.ports[number].counters,
-                                              is_signalled_, mac);
+                                              signals_, client_badge(number), mac);
         port.settings = &start.ports[number];
         port.number = number;
         return port;
@@ -163,16 +166,16 @@ public:
         service_.emplace(
             netsvc::Context{start, control, channels_, channels_ + max_ports, lasting_, *this},
             now);
-        is_signalled_ = true;
+        signals_ = all_signals;
     }
 
     /// One turn, if netsvc would wake.
     bool step() {
         if (!service_)
             boot();
-        if (!std::exchange(is_signalled_, false) && deadline > now)
+        if (!signals_ && deadline > now)
             return false;
-        deadline = service_->serve(now);
+        deadline = service_->serve(now, std::exchange(signals_, 0));
         return true;
     }
 
@@ -222,7 +225,7 @@ private:
     static inline net::Channel channels_[max_ports + max_uplinks];
     alignas(8) static inline u8 lasting_[NetStart::lasting_size];
     static inline std::optional<netsvc::Service> service_;
-    bool is_signalled_ = false;
+    u64 signals_ = 0;
 };
 
 }  // namespace cairn::test
