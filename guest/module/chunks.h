@@ -27,7 +27,7 @@ u32 cairn_outbox_room(const struct cairn_outbox* outbox);
 
 /// Where the next bytes go, given room. Cuts `size` down to what is contiguous.
 void* cairn_outbox_end(const struct cairn_outbox* outbox, u32* size);
-void cairn_outbox_extend(struct cairn_outbox* outbox, u32 size);
+void cairn_outbox_extend(struct cairn_outbox* outbox, const void* end, u32 size);
 
 /// Returns the size of the next unannounced piece, and gives its offset among the chunks.
 u32 cairn_outbox_announce(struct cairn_outbox* outbox, u32* offset);

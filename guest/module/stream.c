@@ -58,7 +58,7 @@ static u32 fill_outbox(struct cairn_outbox* outbox, struct iov_iter* from, u32 s
         void* end = cairn_outbox_end(outbox, &piece);
         const u32 copied = cairn_copy_in(end, piece, from);
 
-        cairn_outbox_extend(outbox, copied);
+        cairn_outbox_extend(outbox, end, copied);
         done += copied;
         if (copied < piece)
             break;

@@ -30,6 +30,7 @@ enum {
     CAIRN_MAX_RECORD = 68 * 1024,
     CAIRN_CHUNK_SIZE = 2048,
     CAIRN_CHUNKS_PER_SOCKET = 2,
+    CAIRN_MAX_SEND = 64 * 1024,
     CAIRN_MAX_SOCKETS = 16384,
 
     /// A connection starts with the first, and a guest cannot open it wider than the second.
@@ -91,9 +92,11 @@ enum cairn_request_type {
 
     CAIRN_CONFIGURE = 16,  ///< A `cairn_configure`.
 
-    /// More of a stream: `extra` bytes at offset `value` of the chunks, all within one chunk. While
+    /// More of a stream: `extra` bytes, up to CAIRN_MAX_SEND, at offset `value` of the chunks.
+    /// While
     /// any of a chunk's bytes are unacknowledged, only those that follow them may be sent from it,
-    /// on the same socket, and only until that has sent from another.
+    /// on the same socket, and only until that has sent from another. Bytes cost least if they lie
+    /// together.
     CAIRN_SEND,
 
     /// A `cairn_datagram`. If it is refused, CAIRN_ERROR follows.

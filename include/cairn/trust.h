@@ -10,7 +10,7 @@ enum {
     CAIRN_PCI_VENDOR = 0x1af4,
     CAIRN_PCI_DEVICE = 0x10f0,
     CAIRN_MAGIC = 0x6e726143,
-    CAIRN_VERSION = 1,  ///< Of this header and <cairn/sockets.h>. Later ones only add to them.
+    CAIRN_VERSION = 2,  ///< Of this header and <cairn/sockets.h>. Later ones only add to them.
     CAIRN_MAX_PROCESSES = 1024,
     CAIRN_MAX_PATH = 256,
 };

@@ -48,8 +48,11 @@ public:
     virtual Fate to_outside(u32 network, Frame& frame) = 0;
 
     /// As `to_outside`, for a guest's sockets, which have a share of their own in each queue.
-    /// Unless it is still to be segmented, the frame waits if the uplink has no room.
+    /// Unless the switch has to segment it, the frame waits if the uplink has no room.
     virtual Fate from_client(u32 client, u32 network, Frame& frame) = 0;
+
+    /// Whether an outside's NIC would cut a frame into such segments.
+    virtual bool has_segmentation(u32 network, net::Offloads kind, u32 segment_size) = 0;
 
     /// Whether the frame that had to wait would go now. If not, a signal comes when the receiver
     /// has taken some, unless it has long been stuck.

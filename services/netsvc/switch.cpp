@@ -22,6 +22,11 @@ bool is_link_local(u64 mac) {
     return (mac & 0xf0ff'ffff'ffff) == 0xc2'8001;
 }
 
+bool cuts(Offloads takes, Offloads kind, u32 segment_size) {
+    return has(takes, kind) && has(takes, Offloads::checksum) &&
+           segment_size >= min_offloaded_segment;
+}
+
 bool is_for_gateway(const Layout& layout, const Domain& domain) {
     return layout.type == net::ether_type::ipv4 || layout.type == net::ether_type::arp ||
            (layout.type == net::ether_type::ipv6 && domain.has_sockets);
@@ -244,11 +249,10 @@ Fate Switch::deliver(Endpoint& receiver, const Frame& frame, u16 vlan, bool may_
 
     Offloads takes = offer.offloads.load(std::memory_order_relaxed);
     if (has(work.offloads, segmentation)) {
-        if (!has(takes, work.offloads & segmentation) || !has(takes, Offloads::checksum) ||
-            work.segment_size < min_offloaded_segment ||
+        if (!cuts(takes, work.offloads & segmentation, work.segment_size) ||
             work.payload_start > max_offloaded_headers ||
             (may_wait && account_->segments_done != 0))
-            return deliver_segments(receiver, frame, vlan, takes, may_wait);
+            return deliver_segments(receiver, frame, vlan, takes, may_wait && !account_->is_client);
     }
     return put(receiver, frame, vlan, takes, may_wait) == Room::later ? Fate::must_wait
                                                                       : Fate::done;
@@ -314,10 +318,15 @@ Fate Switch::to_outside(u32 network, Frame& frame) {
     Endpoint* source = std::exchange(source_, nullptr);
     Account* account = std::exchange(account_, &client_accounts_[client]);
     account_->credit = 0;  // The sockets keep their own turns.
-    Fate fate = to_outside(network, frame, !has(frame.work.offloads, segmentation));
+    Fate fate = to_outside(network, frame, true);
     source_ = source;
     account_ = account;
     return fate;
+}
+
+bool Switch::has_segmentation(u32 network, Offloads kind, u32 segment_size) {
+    const Domain* domain = outsides_[network];
+    return domain && cuts(domain->uplink->channel.device.offloads, kind, segment_size);
 }
 
 bool Switch::has_room_for_client(u32 client) {

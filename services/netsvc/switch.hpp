@@ -85,6 +85,7 @@ private:
     Fate to_outside(u32 network, Frame& frame) override;
     Fate to_outside(u32 network, Frame& frame, bool may_wait);
     Fate from_client(u32 client, u32 network, Frame& frame) override;
+    bool has_segmentation(u32 network, net::Offloads kind, u32 segment_size) override;
     bool has_room_for_client(u32 client) override;
     void wake_client(u32 client) override { peers_.wake_socket_client(client); }
     void drop_from_port(u32 port, Drop reason) override;

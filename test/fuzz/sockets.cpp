@@ -165,6 +165,8 @@ private:
         case 1: return set_full(one_in(2));
         case 2: return spoil();
         case 3: return elapse(one_in(4) ? 65 * second : second);
+        case 4: vault.scatters = !vault.scatters; return;
+        case 5: nic_cuts = !nic_cuts; return;
         default: vault.reads_events = !one_in(2);
         }
     }
@@ -200,7 +202,7 @@ private:
 
         // Mostly what a sound peer would say, or one step from it.
         constexpr u8 ack = TcpHeader::ack;
-        const Flow& flow = flows_[below(u32(flows_.size()))];
+        Flow flow = flows_[below(u32(flows_.size()))];
         u8 flags = one_of<u8>({ack, ack, ack, ack, ack | TcpHeader::syn, ack | TcpHeader::fin,
                                ack | TcpHeader::fin, TcpHeader::rst, TcpHeader::fin});
         if (flow.acknowledged == 0)
@@ -210,6 +212,8 @@ private:
         if (one_in(4))
             offset = flow.first_edge - flow.acknowledged - size + below(3) - 1;
         send_segment(flow, flags, offset, size);
+        while (one_in(4) && !is_over())  // A run of data, or of duplicate acknowledgements.
+            send_segment(flow, flags, offset += size, size);
     }
 
     /// The data are as long as a NIC may join them.

@@ -147,6 +147,9 @@ private:
                        : refusals_.refuse(packet, Drop::unsupported, icmp::no_protocol);
         if (!packet.from.is_outside() && ip.destination == own) [[unlikely]]
             return take_query(packet);
+        if (has_host(packet.from) && ip.protocol == protocol::tcp && !ip.is_fragment() &&
+            host_->take_if_connected(packet))
+            return Fate::done;
         return translator_.translate(packet);
     }
 

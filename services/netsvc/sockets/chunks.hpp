@@ -25,44 +25,51 @@ public:
     /// The bytes in all queues.
     u64 used() const { return used_; }
 
-    bool lies_in_one(u32 offset, u32 size) const {
-        return offset < memory_.size() && size != 0 &&
-               fits(offset % CAIRN_CHUNK_SIZE, size, CAIRN_CHUNK_SIZE);
+    /// Whether one request may name these bytes.
+    bool has(u32 offset, u32 size) const {
+        return size != 0 && size <= CAIRN_MAX_SEND && fits(offset, size, memory_.size());
     }
 
-    /// The bytes lie in one chunk. Fails if that is in use, unless they go on where the queue ends.
+    /// Fails at a chunk that is in use, unless the bytes go on there where the queue ends.
     [[nodiscard]] bool append(Queue& queue, u32 offset, u32 size) {
-        u16 chunk = u16(offset / CAIRN_CHUNK_SIZE), start = offset % CAIRN_CHUNK_SIZE;
-        Span& span = spans_[chunk];
-        if (span.size == 0) {
-            span.start = start;
-            (queue.size == 0 ? queue.first : spans_[queue.last].next) = chunk;
-            queue.last = chunk;
-        } else if (queue.size == 0 || queue.last != chunk || span.end() != start) {
-            return false;
-        }
         if (queue.fresh == 0)
             queue.cursor = offset;
-        span.size += u16(size);
-        queue.size += size;
-        queue.fresh += size;
-        used_ += size;
+        u16 chunk = u16(offset / CAIRN_CHUNK_SIZE), start = offset % CAIRN_CHUNK_SIZE;
+        for (; size != 0; ++chunk, start = 0) {
+            Span& span = spans_[chunk];
+            if (span.size == 0) {
+                span.start = start;
+                (queue.size == 0 ? queue.first : spans_[queue.last].next) = chunk;
+                queue.last = chunk;
+            } else if (queue.size == 0 || queue.last != chunk || span.end() != start) {
+                return false;
+            }
+            u16 step = u16(std::min<u32>(size, CAIRN_CHUNK_SIZE - start));
+            span.size += step;
+            queue.size += step;
+            queue.fresh += step;
+            used_ += step;
+            size -= step;
+        }
         return true;
     }
 
-    /// The first of the fresh bytes, as far as their chunk goes. The guest can still change them.
-    Bytes peek(const Queue& queue) const {
-        return memory_.subspan(queue.cursor, spans_[queue.cursor / CAIRN_CHUNK_SIZE].end() -
-                                                 queue.cursor % CAIRN_CHUNK_SIZE);
+    /// The first of the fresh bytes, as far as they lie together. There are at least `most`. The
+    /// guest can still change them.
+    Bytes peek(const Queue& queue, u32 most) const {
+        u32 chunk = queue.cursor / CAIRN_CHUNK_SIZE;
+        while (end_of(chunk) < queue.cursor + most && spans_[chunk].end() == CAIRN_CHUNK_SIZE &&
+               spans_[chunk].next == chunk + 1 && spans_[chunk + 1].start == 0)
+            ++chunk;
+        return memory_.subspan(queue.cursor, std::min(most, end_of(chunk) - queue.cursor));
     }
 
-    /// At most what `peek` gives.
+    /// Some of what `peek` gives.
     void take(Queue& queue, u32 size) const {
         queue.fresh -= size;
-        if (size < peek(queue).size()) {
-            queue.cursor += size;
-        } else {
-            u16 next = spans_[queue.cursor / CAIRN_CHUNK_SIZE].next;
+        queue.cursor += size;
+        if (u32 last = (queue.cursor - 1) / CAIRN_CHUNK_SIZE; queue.cursor == end_of(last)) {
+            u16 next = spans_[last].next;
             queue.cursor = next * CAIRN_CHUNK_SIZE + spans_[next].start;
         }
     }
@@ -70,11 +77,10 @@ public:
     /// Takes and copies as many fresh bytes as `to` holds.
     void read(Queue& queue, std::span<u8> to) const {
         while (!to.empty()) {
-            Bytes piece = peek(queue);
-            u32 size = u32(std::min(piece.size(), to.size()));
-            std::copy_n(piece.data(), size, to.data());
-            take(queue, size);
-            to = to.subspan(size);
+            Bytes piece = peek(queue, u32(to.size()));
+            std::ranges::copy(piece, to.data());
+            take(queue, u32(piece.size()));
+            to = to.subspan(piece.size());
         }
     }
 
@@ -103,6 +109,8 @@ private:
         u32 end() const { return start + size; }
     };
     static_assert(CAIRN_MAX_SOCKETS * CAIRN_CHUNKS_PER_SOCKET <= 0x10000);
+
+    u32 end_of(u32 chunk) const { return chunk * CAIRN_CHUNK_SIZE + spans_[chunk].end(); }
 
     const Bytes memory_;
     Span* const spans_;

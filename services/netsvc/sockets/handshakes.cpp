@@ -191,7 +191,7 @@ void Streams::configure(Socket& socket) {
     if (socket.has(CAIRN_KEEP_ALIVE) && keeping() != before) {
         pcb->tmr = tcp_ticks;  // The silence so far has had none of these probes.
         pcb->keep_cnt_sent = 0;
-        guest_.space.wake_timers();
+        guest_.space.wake_timers(*pcb);
     }
     make_due(socket);
 }

@@ -38,6 +38,10 @@ public:
     virtual bool admits(tcp_pcb& receiver, const Ends& ends, u8 flags, u32 sequence,
                         u32 data_size) = 0;
 
+    /// An established connection's next bytes, which lwIP does not see. They last for the call, and
+    /// may change during it. If they are taken, `rcv_wnd` is left as the window that follows them.
+    virtual bool take_data(tcp_pcb& receiver, Bytes data) = 0;
+
 protected:
     ~Sockets() = default;
 };
@@ -84,8 +88,11 @@ public:
     /// also does this before each turn, and gives another turn while any are left.
     [[nodiscard]] virtual bool drain_loopback() = 0;
 
-    /// TCP's timers sleep while no connection needs them. Call this after changing keep-alive.
-    virtual void wake_timers() = 0;
+    /// TCP's timers pass over a connection that needs none. Call this after changing keep-alive.
+    virtual void wake_timers(tcp_pcb& connection) = 0;
+
+    /// How many bytes a segment may have at present: see stack/segments.hpp.
+    virtual u32 largest_segment(const tcp_pcb& sender) = 0;
 
     /// Resets all connections that are left, without callbacks, and empties the loopback.
     virtual void clear() = 0;

@@ -9,7 +9,7 @@ namespace cairn::netsvc::sockets {
 
 class Reports {
 public:
-    /// In one event. No buffer is larger.
+    /// In one turn of a socket. No buffer is larger.
     static constexpr u32 max_data = 2 * Arena::largest;
 
     /// In the ring, before any socket has its turn.
@@ -39,6 +39,15 @@ public:
         for (; data; data = data->next)
             stream.last_incoming = data;
         add(socket, CAIRN_DATA);
+    }
+
+    /// Tells of data at once, unless they or anything before them would have to wait.
+    [[nodiscard]] bool tell_data(const Socket& socket, Bytes data) {
+        flush();
+        if (!is_empty() || !events_.await_room(room_needed + u32(data.size())))
+            return false;
+        events_.push_data(socket.number, data);
+        return true;
     }
 
     static void drop_data(Stream& stream) {
@@ -76,8 +85,7 @@ private:
         if (is_due(CAIRN_ACKNOWLEDGED))
             events_.push(record(CAIRN_ACKNOWLEDGED, std::exchange(stream.acknowledged, 0)));
         if (is_due(CAIRN_DATA) && stream.incoming) {
-            u32 size = move_data(stream);
-            events_.push(record(CAIRN_DATA), size);
+            move_data(socket);
             if (stream.incoming)
                 return add(socket, CAIRN_DATA);
         }
@@ -91,14 +99,15 @@ private:
         }
     }
 
-    u32 move_data(Stream& stream) {
+    void move_data(Socket& socket) {
+        Stream& stream = socket.stream;
         u32 size = 0;
         for (pbuf* first; (first = stream.incoming) && size + first->len <= max_data;) {
-            __builtin_memcpy(events_.data<cairn_record>() + size, first->payload, first->len);
+            if (first->len != 0)  // lwIP leaves an empty one where it has dropped old data.
+                events_.push_data(socket.number, {static_cast<u8*>(first->payload), first->len});
             size += first->len;
             free_first(stream);
         }
-        return size;
     }
 
     Events& events_;

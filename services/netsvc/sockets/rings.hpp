@@ -102,10 +102,26 @@ public:
         __builtin_memcpy(next(), &header, sizeof(header));
         __builtin_memcpy(next() + offsetof(cairn_record, size), &size, sizeof(size));
         next_ += padded(size);
+        growing_.size = 0;
+    }
+
+    /// Room has been found for an event with these bytes of a stream. They join the last event if
+    /// they can, so that the guest pays once for a run of segments.
+    void push_data(u16 socket, Bytes data) {
+        if (growing_.size != 0 && growing_.socket == socket &&
+            growing_.size + data.size() <= CAIRN_MAX_RECORD)
+            next_ -= padded(growing_.size);
+        else
+            growing_ = {sizeof(growing_), CAIRN_DATA, socket, 0, 0};
+        __builtin_memcpy(next() + growing_.size, data.data(), data.size());
+        growing_.size += u32(data.size());
+        __builtin_memcpy(next(), &growing_, sizeof(growing_));
+        next_ += padded(growing_.size);
     }
 
     /// Returns whether the guest must be signalled.
     [[nodiscard]] bool publish() {
+        growing_.size = 0;
         return std::exchange(published_, next_) != next_ && ring_->produced.publish(next_);
     }
 
@@ -143,6 +159,7 @@ private:
     cairn_ring* ring_;
     u32 next_ = 0, published_ = 0, consumed_ = 0;
     u32 overtaken_ = 0;
+    cairn_record growing_{};  ///< The last event's header, if that is unpublished and has data.
     bool is_awaited_ = false, is_garbled_ = false;
 };
 

@@ -43,6 +43,9 @@ private:
                 u32 data_size) override {
         return streams_.admits(receiver, ends, flags, sequence, data_size);
     }
+    bool take_data(tcp_pcb& receiver, Bytes data) override {
+        return streams_.take_data(receiver, data);
+    }
 
     bool ask_upstream(u32 slot, Bytes query) override { return upstream_.ask(slot, query); }
     void hang_up(u32 slot) override { upstream_.hang_up(slot); }

@@ -1,6 +1,8 @@
 // What connections carry, and how they end.
 #include "services/netsvc/sockets/streams.hpp"
 
+#include "services/netsvc/sockets/stack/segments.hpp"
+
 namespace cairn::netsvc::sockets {
 namespace {
 
@@ -16,10 +18,17 @@ u32 room_in(const tcp_pcb& pcb, u32 wanted) {
     if (queued == 0)
         return std::clamp<u32>(window, 1, wanted);  // One byte probes a closed window.
     u32 room = window - std::min(queued, window);
-    return wanted <= room ? wanted : room - room % pcb.mss;
+    if (wanted <= room)
+        return wanted;
+
+    // Else each acknowledgement would bring a segment as small as what it has freed. More of them
+    // are sure to come. A third is Linux's measure too.
+    bool may_gather = queued >= 4U * pcb.mss && pcb.dupacks == 0;
+    return may_gather && room < std::min(window / 3, segments::max_size) ? 0
+                                                                         : room - room % pcb.mss;
 }
 
-/// Each piece takes memory, and lwIP walks a segment's pieces to add one. So of many tiny ones, the
+/// Each piece takes memory, and a segment's pieces are walked to add one. So of many tiny ones, the
 /// later wait for an acknowledgement.
 bool has_many_pieces(const tcp_pcb& pcb) {
     return pcb.snd_queuelen > 64 + 4 * (pcb.snd_lbb - pcb.lastack) / pcb.mss;
@@ -35,7 +44,7 @@ bool ends_in_fin(const tcp_seg* segment) {
 
 bool Streams::send(Socket& socket, u32 offset, u32 size) {
     Stream& stream = socket.stream;
-    if (!guest_.chunks.lies_in_one(offset, size))
+    if (!guest_.chunks.has(offset, size))
         return false;
     if (!stream.is_open()) {
         guest_.reports.add_acknowledged(socket, size);
@@ -133,6 +142,17 @@ bool Streams::admits(tcp_pcb& receiver, const Ends& ends, u8 flags, u32 sequence
     u32 slack = data_size + fin == 0 ? 2 : ahead <= 0 && beyond <= 0 ? fin : 0;
     receiver.rcv_wnd = window + slack;
     make_due(*socket);
+    return true;
+}
+
+bool Streams::take_data(tcp_pcb& receiver, Bytes data) {
+    auto* socket = static_cast<Socket*>(receiver.callback_arg);
+    if (!socket || socket->state != Socket::State::open)
+        return false;
+    u32 window = window_of(socket->stream, receiver);
+    if (data.size() > window || !guest_.reports.tell_data(*socket, data))
+        return false;
+    receiver.rcv_wnd = window - u32(data.size());
     return true;
 }
 
@@ -237,7 +257,7 @@ void Streams::drive(Socket& socket, tcp_pcb& pcb) {
                                    socket.state == Socket::State::closing && has_spare_memory())) {
         guest_.table.orphans.take(pcb, socket);
         stream.pcb = nullptr;
-        guest_.space.wake_timers();
+        guest_.space.wake_timers(pcb);
         return;
     }
     if (stream.phase == Phase::connected) {
@@ -271,16 +291,18 @@ void Streams::open_window(Socket& socket, tcp_pcb& pcb) {
 
 void Streams::write(Socket& socket, tcp_pcb& pcb) {
     Chunks::Queue& outgoing = socket.stream.outgoing;
-    for (u32 left = room_in(pcb, outgoing.fresh); left != 0 && !has_many_pieces(pcb);) {
+    u32 left = room_in(pcb, outgoing.fresh);
+    u32 largest = left > pcb.mss ? guest_.space.largest_segment(pcb) : left;
+    while (left != 0 && !has_many_pieces(pcb)) {
         if (guest_.space.arena.is_tight())
             return starved_.push(socket);
-        Bytes piece = guest_.chunks.peek(outgoing);
-        u16 size = u16(std::min<size_t>(piece.size(), left));
-        left -= size;
+        Bytes piece = guest_.chunks.peek(outgoing, std::min(left, largest));
 
         // Only a queue that is full refuses, and an acknowledgement makes the socket due again.
-        if (tcp_write(&pcb, piece.data(), size, left != 0 ? TCP_WRITE_FLAG_MORE : 0) != ERR_OK)
+        u32 size = segments::append(pcb, piece, piece.size() == left);
+        if (size == 0)
             return;
+        left -= size;
         guest_.chunks.take(outgoing, size);
     }
 }

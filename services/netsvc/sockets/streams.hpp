@@ -38,6 +38,7 @@ public:
     [[nodiscard]] bool settle();
 
     bool admits(tcp_pcb& receiver, const Ends& ends, u8 flags, u32 sequence, u32 data_size);
+    bool take_data(tcp_pcb& receiver, Bytes data);
     void take_error(tcp_pcb& connection, Errno error);
     void take_answer(Socket& socket, Bytes message);
 

@@ -136,6 +136,7 @@ public:
     std::vector<Packet> arrived[outside + 1];
     bool answers_arp = true;  ///< If so, the requests do not show in `arrived`.
     bool is_full = false;     ///< No receiver has room.
+    bool nic_cuts = true;     ///< The uplink's NIC does TCP's segmentation.
     u32 watched = 0;          ///< Which of the outsides `outside` is.
     u32 sent_elsewhere = 0;
     u64 frames_received = 0;
@@ -185,9 +186,10 @@ private:
         return network == watched ? deliver(outside, frame) : netsvc::Fate::done;
     }
     netsvc::Fate from_client(u32, u32 network, netsvc::Frame& frame) override {
-        bool waits = is_full && !has(frame.work.offloads, netsvc::segmentation);
+        bool waits = is_full && (nic_cuts || !has(frame.work.offloads, netsvc::segmentation));
         return waits ? netsvc::Fate::must_wait : to_outside(network, frame);
     }
+    bool has_segmentation(u32, net::Offloads, u32) override { return nic_cuts; }
     bool has_room_for_client(u32) override { return !is_full; }
     void wake_client(u32 client) override { ++wakeups[client]; }
     void drop_from_port(u32 port, Drop reason) override {

@@ -280,6 +280,26 @@ TEST_CASE_FIXTURE(Bench, "an outside with sockets gets IPv6, and they wait for t
     CHECK(nic.drops(Drop::receiver_full) == 0);
 }
 
+TEST_CASE_FIXTURE(Bench, "sockets learn whether the NIC segments, and their large frames wait") {
+    u8 nat = add_network(Mode::nat);
+    start.socket_clients[start.socket_client_count++].network = nat;
+    run();
+    using enum net::Offloads;
+    auto& wires = *gateway.wires;
+    nic.channel.device.offloads = checksum | tcp4;
+    CHECK(wires.has_segmentation(nat, tcp4, 1460));
+    CHECK((!wires.has_segmentation(nat, tcp6, 1440) && !wires.has_segmentation(nat, tcp4, 128)));
+
+    Buffer bytes = udp4(stranger, nic.mac, ip(99), 1500);
+    bytes.resize(60'000);
+    netsvc::Frame frame = netsvc::Frame::of(bytes);
+    frame.work = {60'000, checksum | tcp4, false, 34, 16, 1460, 14, 54};
+    u32 count = 0;
+    while (count < 100 && wires.from_client(0, nat, frame) == netsvc::Fate::done)
+        ++count;
+    CHECK((count > 1 && count < 100 && nic.drops(Drop::receiver_full) == 0));
+}
+
 TEST_CASE_FIXTURE(Bench, "a batch takes one signal, and only for a receiver that sleeps") {
     run();
     for (bool sleeps : {true, false}) {

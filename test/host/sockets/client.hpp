@@ -8,7 +8,7 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <numeric>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -128,6 +128,7 @@ public:
     std::map<u32, u32> outcomes;
     u32 epochs = 0;
     bool reads_events = true, is_stopped = false;
+    bool scatters = false;  ///< A stream's chunks do not follow each other in memory.
 
     /// The protocol has it signal netsvc. Whoever stands for the VMM clears this.
     bool signals = false;
@@ -154,8 +155,8 @@ private:
         requests_.clear();
         calls_.clear();
         produced_ = consumed_ = 0;
-        free_chunks_.resize(chunk_count());
-        std::iota(free_chunks_.begin(), free_chunks_.end(), 0);
+        for (u32 chunk = 0; chunk < chunk_count(); ++chunk)
+            free_chunks_.insert(free_chunks_.end(), chunk);
         channel.guest_epoch = channel.epoch.load();
         ++epochs;
         return signals = true;
@@ -164,12 +165,16 @@ private:
     void fill_chunks(Socket& socket) {
         size_t done = 0;
         while (done < socket.unsent.size() && !free_chunks_.empty()) {
-            u32 chunk = free_chunks_.back(), offset = chunk * CAIRN_CHUNK_SIZE;
-            free_chunks_.pop_back();
-            size_t size = socket.unsent.copy(chunk_bytes(chunk), CAIRN_CHUNK_SIZE, done);
-            socket.under_way.emplace_back(chunk, size);
-            tell(socket, CAIRN_SEND, offset, u32(size));
-            done += size;
+            u32 first = scatters ? *free_chunks_.rbegin() : *free_chunks_.begin(), sum = 0;
+            for (u32 chunk = first;
+                 done < socket.unsent.size() && sum < CAIRN_MAX_SEND && free_chunks_.erase(chunk);
+                 ++chunk) {
+                u32 size = u32(socket.unsent.copy(chunk_bytes(chunk), CAIRN_CHUNK_SIZE, done));
+                socket.under_way.emplace_back(chunk, size);
+                sum += size;
+                done += size;
+            }
+            tell(socket, CAIRN_SEND, first * CAIRN_CHUNK_SIZE, sum);
         }
         socket.unsent.erase(0, done);
     }
@@ -310,7 +315,7 @@ private:
             if (left != 0 && !socket.is_closed)
                 break;
             __builtin_memset(chunk_bytes(chunk), '?', CAIRN_CHUNK_SIZE);
-            free_chunks_.push_back(chunk);
+            free_chunks_.insert(chunk);
             socket.under_way.pop_front();
         }
         hold_to(size == 0, "no more is acknowledged than was sent");
@@ -320,7 +325,7 @@ private:
     std::map<u16, Handle> sockets_;
     std::deque<string> requests_;
     std::deque<Call> calls_;
-    std::vector<u32> free_chunks_;
+    std::set<u32> free_chunks_;
     u32 produced_ = 0, consumed_ = 0, last_tag_ = 0;
 };
 

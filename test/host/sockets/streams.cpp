@@ -51,6 +51,8 @@ TEST_CASE("streams arrive whole over a link that drops, repeats and reorders") {
         SocketBench it;
         auto [client, server] = it.connect(seed % 2 ? there4 : there6);
         it.spoiler.emplace(seed);
+        it.world.scatters = seed > 2;
+        it.nic_cuts = seed != 4;
         const string question = noise(400'000, 1), answer = noise(400'000, 2);
         client->unsent = question;
         CHECK(it.carries(server, client, answer));
@@ -302,6 +304,130 @@ TEST_CASE("a peer that takes back its window still gets all of the stream before
         answer(TcpHeader::ack, 1, 100);
     }
     CHECK((taken == 510 && end == 510U));
+}
+
+namespace {
+
+/// The test is the peer of one of the vault's connections. Both streams count from 0.
+struct Peer : SocketBench {
+    static constexpr u32 mss = 1460;
+
+    Peer() {
+        reflects = false;
+        client = dial(vault, there4, 80);
+        first = departed.back().tcp_header().sequence + 1;
+        inject(packet({TcpHeader::syn, ~0U, 0, {}, 0xffff, {2, 4, mss >> 8, u8(mss)}}).frame());
+    }
+
+    Ip packet(test::Segment segment) const {
+        segment.flags |= TcpHeader::ack;
+        segment.acknowledgement += first;
+        return tcp_between({far4, 80}, {own4, client->local.port}, segment);
+    }
+
+    /// Returns where the segments that follow start, in full ones. They carry `stream`.
+    std::vector<u32> acknowledge(u32 segments, u16 window = 0xffff, u64 wait = 0) {
+        departed.clear();
+        inject(packet({0, 0, segments * mss, {}, window}).frame());
+        elapse(wait);
+        std::vector<u32> starts;
+        for (Ip& each : departed) {
+            u32 offset = each.tcp_header().sequence - first;
+            Buffer data = each.data();
+            CHECK((each.is_right() && data.size() <= mss));
+            CHECK(string(data.begin(), data.end()) == stream.substr(offset, data.size()));
+            starts.push_back(offset / mss);
+        }
+        return starts;
+    }
+
+    /// Ten segments leave, and nothing follows them.
+    void send_ten() {
+        client->unsent = stream.substr(0, 10 * mss);
+        departed.clear();
+        run();
+        REQUIRE(departed.size() == 10);
+    }
+
+    const string stream = noise(100 * mss);
+    Handle client;
+    u32 first;
+};
+
+using Starts = std::vector<u32>;
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Peer, "what lies together leaves as one frame, if the NIC cuts it") {
+    u32 frames = 1;
+    SUBCASE("it does") {}
+    SUBCASE("it does not") {
+        nic_cuts = false;
+        frames = 10;
+    }
+    u64 before = vault.shown().counters.frames_in;
+    send_ten();
+    CHECK(vault.shown().counters.frames_in == before + frames);
+    CHECK((acknowledge(10).empty() && client->acknowledged == 10 * mss));
+}
+
+TEST_CASE_FIXTURE(Peer, "one acknowledgement for a whole window doubles it") {
+    client->unsent = stream;
+    run();
+    CHECK(acknowledge(10).size() == 20);
+    CHECK(acknowledge(30).size() == 40);
+}
+
+TEST_CASE_FIXTURE(Peer, "of a large segment, only what is lost is repeated") {
+    send_ten();
+    for (u32 count = 0; count < 3; ++count)
+        CHECK(acknowledge(2).empty());
+    CHECK(acknowledge(2) == Starts{2});
+    CHECK(acknowledge(7) == Starts{7});
+    CHECK((acknowledge(10).empty() && client->acknowledged == 10 * mss));
+}
+
+TEST_CASE_FIXTURE(Peer, "after a timeout, a large segment is repeated within the window") {
+    send_ten();
+    CHECK(acknowledge(2, 0xffff, second) == Starts{2});
+    CHECK(acknowledge(7) == Starts{7, 8});
+    CHECK(acknowledge(9) == Starts{9});
+    CHECK((acknowledge(10).empty() && client->acknowledged == 10 * mss));
+}
+
+TEST_CASE_FIXTURE(Peer, "a large segment that waits is cut for a window that has shrunk") {
+    set_full(true);
+    client->unsent = stream.substr(0, 10 * mss);
+    run();
+    CHECK(acknowledge(0, 3 * mss + 9).empty());
+    departed.clear();
+    set_full(false);
+    run();
+    CHECK(std::ranges::count(departed, mss, [](Ip& each) { return each.data().size(); }) == 3);
+}
+
+TEST_CASE_FIXTURE(Peer, "a large segment waits in pieces for an uplink that stays full") {
+    client->unsent = stream;
+    run();
+    set_full(true);
+    CHECK(acknowledge(10, 0xffff, second / 3).empty());
+    departed.clear();
+    set_full(false);
+    run();
+    CHECK((departed.size() >= 20 && vault.shown().counters.drops[u32(Drop::receiver_full)] == 0));
+}
+
+TEST_CASE_FIXTURE(Peer, "a run of segments is one event, and gets one acknowledgement") {
+    departed.clear();
+    for (u32 offset = 0; offset < 30 * mss; offset += mss)
+        receive(packet({0, offset, 0, Buffer(&stream[offset], &stream[offset + mss])}));
+    cairn_ring& events = vault.channel.events;
+    u32 before = events.produced.index;
+    turn();
+    CHECK(events.produced.index - before == align_up(sizeof(cairn_record) + 30 * mss, 16));
+    CHECK((departed.size() == 1 && departed.at(0).tcp_header().acknowledgement == 30 * mss));
+    vault.run();
+    CHECK(client->received == stream.substr(0, 30 * mss));
 }
 
 TEST_CASE("a peer whose segments contradict each other at the window's edge gets no byte past it") {

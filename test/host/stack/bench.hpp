@@ -158,6 +158,7 @@ private:
     }
 
     bool admits(tcp_pcb&, const Ends&, u8, u32, u32) override { return true; }
+    bool take_data(tcp_pcb&, Bytes) override { return false; }
 };
 
 /// There is one at a time.

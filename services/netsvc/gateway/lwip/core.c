@@ -56,7 +56,7 @@ static void delist(struct tcp_pcb** list, struct tcp_pcb* pcb) {
     ((type) == MEMP_TCP_PCB ? cairn_tcp_free((void*)(block)) : memp_free(type, block))
 
 #undef ip_route
-#define ip_route(source, destination) cairn_tcp_route(destination)
+#define ip_route(source, destination) cairn_tcp_route(pcb, destination)
 #define nd6_get_destination_mtu(destination, netif) ((netif)->mtu)
 #undef tcp_eff_send_mss
 #define tcp_eff_send_mss(wanted, source, destination) cairn_tcp_segment_size(wanted, destination)
@@ -72,10 +72,18 @@ static void delist(struct tcp_pcb** list, struct tcp_pcb* pcb) {
 #undef TCP_FIN_WAIT_TIMEOUT
 #define TCP_FIN_WAIT_TIMEOUT 60000
 
+// For the large segments of sockets/stack/segments.hpp. One that is still large when lwIP wants to
+// split it has found no memory to be cut, and lwIP would assert.
+#define tcp_output(pcb) ((pcb)->unsent ? cairn_tcp_fit_window(pcb) : (void)0, tcp_output(pcb))
+#define tcp_split_unsent_seg(pcb, size)                                                            \
+    ((pcb)->unsent->len > (pcb)->mss ? ERR_MEM : tcp_split_unsent_seg(pcb, size))
+
 #define tcp_connect connect_unchecked
 #include <core/tcp.c>
 #undef tcp_connect
 #include <core/tcp_in.c>
+#undef tcp_output
+#undef tcp_split_unsent_seg
 #include <core/tcp_out.c>
 
 err_t tcp_connect(struct tcp_pcb* pcb, const ip_addr_t* address, u16_t port,

@@ -28,6 +28,7 @@ struct Connection : tcp_pcb, sockets::Link<Staged>, sockets::Link<Stalled>, sock
     u16 claimed_port;
     bool is_recovering;
     bool is_waiting;  ///< It is half open or in TIME-WAIT, so it has no socket.
+    bool is_resting;
 };
 
 class Connections {
@@ -83,13 +84,26 @@ public:
                        : connection.state == TIME_WAIT ? time_wait
                                                        : open;
         stage.push(connection);
+        connection.is_resting = false;
         set_waiting(connection, &stage != &open);
+    }
+
+    /// Takes an open one out of the timers' way, until `rouse`.
+    void rest(Connection& connection) {
+        resting.push(connection);
+        connection.is_resting = true;
+    }
+
+    void rouse(Connection& connection) {
+        if (std::exchange(connection.is_resting, false))
+            open.push(connection);
     }
 
     void remove(Connection& connection) {
         if (!connection.stage().is_linked())
             return;
         connection.stage().unlink();
+        connection.is_resting = false;
         set_waiting(connection, false);
         Connection** link = &bucket(ends_of(connection));
         while (*link != &connection)
@@ -117,7 +131,12 @@ public:
         return true;
     }
 
-    /// Visits all that are not in TIME-WAIT. A visit may end any of them.
+    void rouse_all() {
+        while (!resting.is_empty())
+            rouse(*resting.begin());
+    }
+
+    /// Visits all that neither rest nor are in TIME-WAIT. A visit may end any of them.
     template <typename Visit>
     void for_each_active(Visit visit) {
         for (Stage* stage : {&half_open, &open}) {
@@ -133,7 +152,7 @@ public:
 
     u32 waiting() const { return waiting_; }
 
-    Stage half_open, open, time_wait;  ///< The oldest are first.
+    Stage half_open, open, resting, time_wait;  ///< The oldest are first.
 
     /// The one that lwIP is working on, for as long as it lives.
     Connection* current = nullptr;

@@ -161,6 +161,21 @@ void Host::note_neighbour() {
     return take(packet, incoming_of(packet));
 }
 
+[[gnu::noinline, gnu::flatten]] bool Host::take_if_connected(const Packet& packet) {
+    const auto& tcp = after<TcpHeader>(packet.ip());
+    auto client = ports_.owner(packet.from, CAIRN_TCP, tcp.destination);
+    if (!client)
+        return false;
+    Space& owner = *spaces_[*client];
+    Incoming incoming = incoming_of(packet);
+    Ends ends{{incoming.destination, tcp.destination}, {incoming.source, tcp.source}};
+    Connection* connection = owner.tcp.connections.find(ends);
+    if (!connection || connection->is_waiting || !incoming.is_intact())
+        return false;
+    Space::Visit visit(owner, packet.now);
+    return owner.take_segment(connection, ends, incoming);
+}
+
 [[gnu::noinline]] bool Host::take_later_fragment(const Packet& packet) {
     const Ipv4Header& ip = packet.ip();
     Incoming incoming = incoming_of(packet);

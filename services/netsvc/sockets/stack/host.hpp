@@ -41,6 +41,10 @@ public:
     /// netsvc's address and of no flow.
     Fate take_ipv4(const Packet& packet);
 
+    /// A whole TCP segment for netsvc's address. Returns false unless it is intact and of an open
+    /// connection. NAT has no flow with the ends of one, and its peer has been checked.
+    [[nodiscard]] bool take_if_connected(const Packet& packet);
+
     /// Returns false if its first fragment has not been here.
     [[nodiscard]] bool take_later_fragment(const Packet& packet);
 

@@ -38,6 +38,10 @@ constexpr u8 icmp_for(const Address& address) {
     return address.is_ipv4() ? net::protocol::icmp : net::protocol::icmp6;
 }
 
+constexpr net::Offloads segmentation_for(const Address& address) {
+    return address.is_ipv4() ? net::Offloads::tcp4 : net::Offloads::tcp6;
+}
+
 constexpr u8 time_to_live_of(Namespace::Marks marks) {
     return marks.time_to_live ? marks.time_to_live : initial_time_to_live;
 }

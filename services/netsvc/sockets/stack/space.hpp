@@ -57,14 +57,18 @@ public:
 
     /// An intact packet for a port that the guest has. Returns false if it is to be refused.
     bool take(cairn_kind kind, const Ends& ends, const Incoming& packet) {
+        if (kind == CAIRN_TCP)
+            return take_segment(tcp.connections.find(ends), ends, packet);
         count_out(*this, packet.source, packet.bytes.size());
-        if (kind != CAIRN_TCP) {
-            Bytes data = packet.bytes.subspan(kind == CAIRN_UDP ? sizeof(net::UdpHeader) : 0);
-            return sockets_->take_datagram(kind, ends, data, packet.marks.time_to_live,
-                                           packet.marks.type_of_service);
-        }
+        Bytes data = packet.bytes.subspan(kind == CAIRN_UDP ? sizeof(net::UdpHeader) : 0);
+        return sockets_->take_datagram(kind, ends, data, packet.marks.time_to_live,
+                                       packet.marks.type_of_service);
+    }
+
+    bool take_segment(Connection* connection, const Ends& ends, const Incoming& packet) {
+        count_out(*this, packet.source, packet.bytes.size());
         transmitter.asker = &packet;
-        bool is_taken = tcp.take(ends, packet.bytes);
+        bool is_taken = tcp.take(connection, ends, packet.bytes);
         transmitter.asker = nullptr;
         return is_taken;
     }
@@ -136,7 +140,8 @@ public:
     }
 
     bool drain_loopback() override { return tcp.drain_loopback(); }
-    void wake_timers() override { tcp.wake_timers(); }
+    void wake_timers(tcp_pcb& connection) override { tcp.wake_timers(Connection::of(connection)); }
+    u32 largest_segment(const tcp_pcb& sender) override { return tcp.largest_segment(sender); }
     void clear() override { tcp.clear(); }
     void wake_guest() override { parts_.site.wires.wake_client(number_); }
 

@@ -1,5 +1,6 @@
 #include "services/netsvc/sockets/stack/tcp.hpp"
 
+#include "services/netsvc/sockets/stack/segments.hpp"
 #include <tcp_hooks.h>
 
 namespace cairn::netsvc {
@@ -45,6 +46,18 @@ void keep_in_window(const tcp_pcb& sender, TcpHeader& empty) {
         empty.sequence = sender.lastack + sender.snd_wnd;
 }
 
+/// lwIP starts with three segments, and widens its window by at most two for an acknowledgement,
+/// though a peer that joins what arrives sends one for dozens. This follows Linux: the window of
+/// RFC 6928, unless a SYN was lost, and growth by all that is acknowledged, while it is in use.
+void widen_congestion_window(tcp_pcb& pcb, bool is_new, u32 acknowledged) {
+    u32 taken = pcb.lastack - acknowledged, counted = 2 * pcb.mss, wanted = 0;
+    if (is_new)
+        wanted = std::min<u32>(10 * pcb.mss, 14'600);
+    else if (taken > counted && !(pcb.flags & TF_RTO))
+        wanted = std::min(pcb.cwnd + taken - counted, 2 * (pcb.snd_nxt - acknowledged));
+    pcb.cwnd = std::max(pcb.cwnd, std::min(wanted, pcb.ssthresh));
+}
+
 }  // namespace
 
 Tcp::Tcp(const Site& site, Secret& secret, Interface& interface, Transmitter& transmitter,
@@ -79,7 +92,7 @@ void Tcp::start_turn() {
 void Tcp::enlist(Connection& connection) {
     connections.add(connection);
     connection.expiry = ticks() + time_wait_ticks;
-    wake_timers();
+    wake_timers(connection);
 }
 
 /// RFC 6528, section 3.
@@ -91,6 +104,7 @@ u32 Tcp::first_sequence(const Ends& ends) const {
 }
 
 void Tcp::follow_addresses() {
+    connections.rouse_all();
     connections.for_each_active([&](Connection& connection) {
         if (!interface_.is_local(from_lwip(connection.local_ip)))
             tcp_abandon(&connection, false);
@@ -98,6 +112,7 @@ void Tcp::follow_addresses() {
 }
 
 void Tcp::clear() {
+    connections.rouse_all();
     connections.for_each_active([](Connection& connection) {
         tcp_err(&connection, nullptr);
         tcp_abort(&connection);
@@ -111,7 +126,10 @@ void Tcp::clear() {
 
 // The way in.
 
-bool Tcp::take(const Ends& ends, Bytes segment) {
+bool Tcp::take(Connection* connection, const Ends& ends, Bytes segment) {
+    if (connection && take_predicted(*connection, segment))
+        return true;
+
     // A NIC may have joined many segments into one.
     pbuf* first = nullptr;
     for (Bytes rest = segment; !rest.empty();) {
@@ -130,8 +148,36 @@ bool Tcp::take(const Ends& ends, Bytes segment) {
             first = piece;
         rest = rest.subspan(size);
     }
-    deliver(ends, first, false);
+    deliver(connection, ends, first, false);
     return !std::exchange(is_refused_, false);
+}
+
+/// Jacobson's header prediction: a segment that brings the next data and no other news need not
+/// pass lwIP, and its data need no buffer.
+bool Tcp::take_predicted(Connection& connection, Bytes segment) {
+    tcp_pcb& pcb = connection;
+    TcpHeader header = *read_at<TcpHeader>(segment, 0);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // No second load after checks.
+    if (header.acknowledgement != pcb.lastack || header.sequence != pcb.rcv_nxt ||
+        (header.flags & ~TcpHeader::psh) != TcpHeader::ack ||
+        u32{header.window} << pcb.snd_scale != pcb.snd_wnd || pcb.state != ESTABLISHED ||
+        pcb.ooseq || header.size() < sizeof(header) || header.size() >= segment.size())
+        return false;
+    Bytes data = segment.subspan(header.size());
+    if (!sockets->take_data(pcb, data))
+        return false;
+
+    pcb.snd_wl1 = pcb.rcv_nxt;
+    pcb.snd_wl2 = pcb.lastack;
+    pcb.rcv_nxt += u32(data.size());
+    tcp_update_rcv_ann_wnd(&pcb);
+    pcb.tmr = tcp_ticks;
+    pcb.keep_cnt_sent = pcb.persist_probe = 0;
+    if (pcb.flags & TF_ACK_DELAY || data.size() > interface_.outside.mtu)
+        owing_.push(connection);
+    tcp_set_flags(&pcb, TF_ACK_DELAY);
+    wake_timers(connection);
+    return true;
 }
 
 bool Tcp::drain_loopback() {
@@ -144,17 +190,16 @@ bool Tcp::drain_loopback() {
         count_out(space_, envelope.source, segment->len);
 
         const auto& header = *static_cast<TcpHeader*>(segment->payload);
-        deliver({{envelope.destination, header.destination}, {envelope.source, header.source}},
-                segment, true);
+        Ends ends{{envelope.destination, header.destination}, {envelope.source, header.source}};
+        deliver(connections.find(ends), ends, segment, true);
         if (!looped_)
             resume(stalled_[true]);
     }
     return !looped_;
 }
 
-void Tcp::deliver(const Ends& ends, pbuf* segment, bool is_looped) {
+void Tcp::deliver(Connection* connection, const Ends& ends, pbuf* segment, bool is_looped) {
     auto& header = *static_cast<TcpHeader*>(segment->payload);
-    Connection* connection = connections.find(ends);
     if (connection && connection->state == TIME_WAIT && !outlasts(*connection, header, is_looped))
         tcp_abort(std::exchange(connection, nullptr));
     tcp_state state = connection ? connection->state : LISTEN;
@@ -229,7 +274,7 @@ void Tcp::follow_up(Connection& connection, tcp_state before, u32 acknowledged, 
     tcp_pcb& pcb = connection;
     if (pcb.state == TIME_WAIT || pcb.state == SYN_SENT || pcb.state == SYN_RCVD)
         return;
-    wake_timers();
+    wake_timers(connection);
     if (before == SYN_RCVD)
         connections.follow_state(connection);
     if (before == SYN_SENT) {  // lwIP would go on with the SYN's back-off.
@@ -237,12 +282,18 @@ void Tcp::follow_up(Connection& connection, tcp_state before, u32 acknowledged, 
         pcb.rto = ticks_per_second;
     }
 
+    widen_congestion_window(pcb, before < ESTABLISHED, acknowledged);
+
     if (!pcb.unsent) {
         pcb.persist_backoff = 0;  // If its probe took the last byte, lwIP's timer would assert.
         if (!pcb.unacked && !is_looped)
             pcb.mss = tcp_eff_send_mss_netif(pcb.mss, &route(ends_of(pcb).remote.address),
                                              &pcb.remote_ip);
     }
+
+    // lwIP repeats a segment at the third duplicate, and so has not done that yet.
+    if (pcb.dupacks != 0 || connection.is_recovering)
+        segments::single_out(pcb);
 
     // lwIP alone would wait for a timeout after the second loss in a window (RFC 6582,
     // section 3.2).
@@ -282,8 +333,17 @@ void Tcp::take_error(const Ends& ends, std::optional<u32> sequence, Errno error,
 
 // The way out.
 
+/// Half of the peer's widest window, as on Linux, so that one can be sent while it takes the other.
+u32 Tcp::largest_segment(const tcp_pcb& sender) const {
+    Address remote = from_lwip(sender.remote_ip);
+    if (interface_.is_local(remote) ||
+        !site_.wires.has_segmentation(interface_.place.number(), segmentation_for(remote),
+                                      sender.mss))
+        return sender.mss;
+    return std::clamp<u32>(sender.snd_wnd_max / 2, sender.mss, segments::max_size);
+}
+
 netif& Tcp::route(const Address& remote) {
-    wake_timers();
     link_.mtu = u16(interface_.is_local(remote) ? loopback_mtu : transmitter_.mtu(remote));
     return link_;
 }
@@ -302,10 +362,13 @@ bool Tcp::send(const tcp_pcb* sender, const pbuf& segment, const Heading& headin
     bool may_wait = segment.tot_len > header.size() + small_segment;
     Stall& stalled = stalled_[is_looped];
     bool is_in_turn = !may_wait || stalled.is_empty() || sender == resumed_;
+    bool is_of_connection = sender && sender->state != LISTEN;
     if (is_in_turn &&
-        (is_looped ? loop(segment, heading, may_wait) : transmit(segment, heading, may_wait))) {
+        (is_looped ? loop(segment, heading, may_wait)
+                   : transmit(segment, heading, is_of_connection ? sender->mss : min_segment,
+                              may_wait))) {
         count_in(space_, heading.source, segment.tot_len);
-        if (sender && sender->state != LISTEN)
+        if (is_of_connection)
             Connection::of(*sender).debt().unlink();
         return true;
     }
@@ -329,10 +392,10 @@ bool Tcp::loop(const pbuf& segment, const Heading& heading, bool may_wait) {
     return true;
 }
 
-bool Tcp::transmit(const pbuf& segment, const Heading& heading, bool may_wait) {
+bool Tcp::transmit(const pbuf& segment, const Heading& heading, u32 segment_size, bool may_wait) {
     const auto& header = *static_cast<const TcpHeader*>(segment.payload);
     u32 header_size = header.size(), data_size = segment.tot_len - header_size;
-    if (!interface_.is_own(heading.source) || data_size > sizeof(gathered_)) [[unlikely]]
+    if (!interface_.is_own(heading.source)) [[unlikely]]
         return true;  // The machine's address has changed, and the connection is about to end.
 
     Outgoing frame(heading, segment.tot_len);
@@ -344,19 +407,20 @@ bool Tcp::transmit(const pbuf& segment, const Heading& heading, bool may_wait) {
         frame.end_with(static_cast<const u8*>(segment.payload) + header_size);
     } else if (segment.next->len == data_size) {
         frame.end_with(static_cast<const u8*>(segment.next->payload));
-    } else {
+    } else if (data_size <= sizeof(gathered_)) {
         pbuf_copy_partial(&segment, gathered_, u16(data_size), u16(header_size));
         frame.end_with(gathered_);
+    } else {
+        return true;  // It was made for loopback, and the peer's address has left the machine.
     }
 
-    // lwIP cannot cut again what it has queued for a wider path.
-    if (u32 limit = ip_start + transmitter_.mtu(heading.destination); frame.size() > limit)
-        [[unlikely]] {
-        frame.work.offloads =
-            net::Offloads::checksum |
-            (heading.source.is_ipv4() ? net::Offloads::tcp4 : net::Offloads::tcp6);
+    // The path may have become narrower since the segment was made.
+    segment_size =
+        std::min(segment_size, ip_start + transmitter_.mtu(heading.destination) - frame.head_size);
+    if (data_size > segment_size) {
+        frame.work.offloads = net::Offloads::checksum | segmentation_for(heading.destination);
         frame.work.payload_start = u16(frame.head_size);
-        frame.work.segment_size = u16(limit - frame.head_size);
+        frame.work.segment_size = u16(segment_size);
     }
     Ends ends{{heading.source, header.source}, {heading.destination, header.destination}};
     return transmitter_.pass(frame, {CAIRN_TCP, ends}, may_wait);
@@ -381,16 +445,38 @@ void Tcp::run_timers() {
     beat_at_ = space_.now;
     bool is_slow = std::exchange(slow_ticks_, ticks()) != ticks();
     timer_at_ = never;
+    if (beats_ >= rousing_beat_) {
+        connections.rouse_all();
+        rousing_beat_ = never;
+    }
     u32 idle = no_ticks;
     connections.for_each_active([&](Connection& connection) {
         connections.current = &connection;
         if (connection.state == SYN_SENT)  // lwIP would not back off.
             connection.rto = i16(ticks_per_second << connection.nrtx);
+        if (connection.rtime + 1 >= connection.rto)
+            segments::single_out(connection);
         if (idle_ticks(connection) == 0 || !is_steady(connection))
             cairn_tcp_run_timers(&connection, is_slow);
-        if (std::exchange(connections.current, nullptr))
-            idle = std::min(idle, idle_ticks(connection));
+        if (!std::exchange(connections.current, nullptr))
+            return;
+        if (connection.unsent && connection.unsent->len > connection.mss) {
+            cairn_tcp_fit_window(&connection);
+            tcp_output(&connection);
+        }
+
+        // So idle connections, however many, are looked at once a second at most.
+        u32 left = idle_ticks(connection);
+        if (left < ticks_per_second || connection.is_waiting) {
+            idle = std::min(idle, left);
+            return;
+        }
+        connections.rest(connection);
+        if (left != no_ticks)
+            rousing_beat_ = std::min(rousing_beat_, beats_ + 2 * u64{left});
     });
+    if (rousing_beat_ != never)
+        timer_at_ = std::min(timer_at_, beat_at_ + (rousing_beat_ - beats_) * beat_);
     resume(stalled_[true]);
 
     while (!connections.time_wait.is_empty()) {

@@ -25,7 +25,8 @@ public:
     void leave();
 
     /// An intact segment from the wire, with a whole header. Returns false if it is to be refused.
-    [[nodiscard]] bool take(const Ends& ends, Bytes segment);
+    /// `connection` is the one that has these ends, if any.
+    [[nodiscard]] bool take(Connection* connection, const Ends& ends, Bytes segment);
 
     /// ICMP's word on a segment that left with this number, or the link's on one that did not.
     void take_error(const Ends& ends, std::optional<u32> sequence, Errno error, u32 mtu);
@@ -44,7 +45,12 @@ public:
 
     u64 deadline() const { return looped_ ? space_.now : timer_at_; }
 
-    void wake_timers() { timer_at_ = std::min(timer_at_, beat_at_ + beat_); }
+    void wake_timers(Connection& connection) {
+        connections.rouse(connection);
+        timer_at_ = std::min(timer_at_, beat_at_ + beat_);
+    }
+
+    u32 largest_segment(const tcp_pcb& sender) const;
 
     /// Ends the connections whose address is no longer the machine's.
     void follow_addresses();
@@ -70,12 +76,13 @@ private:
         Address source, destination;
     };
 
-    void deliver(const Ends& ends, pbuf* segment, bool is_looped);
+    bool take_predicted(Connection& connection, Bytes segment);
+    void deliver(Connection* connection, const Ends& ends, pbuf* segment, bool is_looped);
     bool outlasts(Connection& waiting, const net::TcpHeader& header, bool is_looped);
     void follow_up(Connection& connection, tcp_state before, u32 acknowledged, bool is_looped);
 
     bool loop(const pbuf& segment, const Heading& heading, bool may_wait);
-    bool transmit(const pbuf& segment, const Heading& heading, bool may_wait);
+    bool transmit(const pbuf& segment, const Heading& heading, u32 segment_size, bool may_wait);
     void resume(Stall& stalled);
 
     u32 ticks() const { return u32(beats_ / 2); }
@@ -111,7 +118,8 @@ private:
     /// of the machine makes nothing expire without its retries.
     const u64 beat_;
     u64 beats_ = 2, beat_at_, timer_at_ = never;
-    u32 slow_ticks_ = 0;  ///< When lwIP's slow timer last ran.
+    u32 slow_ticks_ = 0;        ///< When lwIP's slow timer last ran.
+    u64 rousing_beat_ = never;  ///< When the first of the resting connections needs the timers.
 
     u8 gathered_[net::max_mtu];
 };

@@ -1,4 +1,5 @@
 // Leads lwIP's hooks to the guest at hand.
+#include "services/netsvc/sockets/stack/segments.hpp"
 #include "services/netsvc/sockets/stack/tcp.hpp"
 #include <tcp_hooks.h>
 
@@ -38,13 +39,15 @@ using netsvc::Connection, netsvc::from_lwip, netsvc::Tcp;
     return Tcp::entered->first_sequence(netsvc::ends_of(*pcb));
 }
 
-[[gnu::used]] netif* cairn_tcp_route(const ip_addr_t* remote) {
+[[gnu::used]] netif* cairn_tcp_route(const tcp_pcb* sender, const ip_addr_t* remote) {
+    if (sender && sender->state != LISTEN)
+        Tcp::entered->wake_timers(Connection::of(*sender));
     return &Tcp::entered->route(from_lwip(*remote));
 }
 
 [[gnu::used]] u16 cairn_tcp_segment_size(u16 wanted, const ip_addr_t* remote) {
-    return tcp_eff_send_mss_netif(std::max(wanted, Tcp::min_segment), cairn_tcp_route(remote),
-                                  remote);
+    return tcp_eff_send_mss_netif(std::max(wanted, Tcp::min_segment),
+                                  &Tcp::entered->route(from_lwip(*remote)), remote);
 }
 
 [[gnu::used]] bool cairn_tcp_admits(tcp_pcb* receiver, const tcp_hdr* header, const pbuf* data) {
@@ -53,6 +56,10 @@ using netsvc::Connection, netsvc::from_lwip, netsvc::Tcp;
 
 [[gnu::used]] bool cairn_tcp_has_spare_memory() {
     return !netsvc::lwip_heap->is_tight();
+}
+
+[[gnu::used]] void cairn_tcp_fit_window(tcp_pcb* sender) {
+    netsvc::segments::fit_window(*sender, cairn_tcp_has_spare_memory());
 }
 
 [[gnu::used]] bool cairn_tcp_send(const tcp_pcb* sender, const pbuf* segment,

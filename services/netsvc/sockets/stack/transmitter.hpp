@@ -6,6 +6,7 @@
 #pragma once
 
 #include "services/netsvc/gateway/identifications.hpp"
+#include "services/netsvc/headers.hpp"
 #include "services/netsvc/sockets/list.hpp"
 #include "services/netsvc/sockets/stack/interface.hpp"
 
@@ -204,6 +205,8 @@ private:
             return false;
         if (!fits)
             return drop(is_blocked_ ? Drop::receiver_full : Drop::table_full);
+        if (made.extent() > Arena::largest)
+            return hold_segments(frame, origin, hop);
 
         // Neither can fail while the arena is not tight.
         Held& held = *new (space_.arena.allocate(made.extent())) Held(made);
@@ -222,6 +225,15 @@ private:
         lane->size += held.extent();
         held_size_ += held.extent();
         credit_ -= Wires::frame_cost + i32(frame.size());
+        return true;
+    }
+
+    bool hold_segments(const Frame& frame, const Origin& origin, const Address& hop) {
+        Frame segment;
+        for (u32 number = 0; number < segment_count(frame.work); ++number) {
+            cut_segment(frame, number, segment);
+            hold(segment, origin, hop, find_lane(hop), false);
+        }
         return true;
     }
 
