@@ -16,8 +16,9 @@ static bool is_up;
 static bool is_leaving;
 
 static struct {
-    u32 produced, published;
-    u32 consumed;  ///< As last seen.
+    u32 produced;
+    bool has_news;  ///< Of requests that are worth a signal.
+    u32 consumed;   ///< As last seen.
     bool is_urgent;
 
     /// The VMM may be holding our last signal back, if netsvc is still at `held_at`.
@@ -53,8 +54,8 @@ void cairn_unlock(void) {
     const bool is_urgent = requests.is_urgent;
     bool must_signal = false;
 
-    if (requests.published != requests.produced) {
-        requests.published = requests.produced;
+    if (requests.has_news) {
+        requests.has_news = false;
         must_signal = publish(&ring->produced, requests.produced);
     }
     if (is_urgent) {
@@ -85,7 +86,7 @@ bool cairn_has_room(u32 size) {
     requests.consumed = virt_load_acquire(&consumed->index);
     if (fits(size))
         return true;
-    requests.is_urgent = true;
+    requests.has_news = requests.is_urgent = true;
     requests.consumed = ask_to_wake(consumed);
     return fits(size);
 }
@@ -96,7 +97,13 @@ void* cairn_next_request(void) {
 
 void cairn_commit_request(u32 size, enum cairn_urgency urgency) {
     requests.produced += padded(size);
+    requests.has_news = true;
     requests.is_urgent |= urgency == CAIRN_NOW;
+}
+
+void cairn_commit_quietly(u32 size) {
+    requests.produced += padded(size);
+    virt_store_release(&cairn_channel->requests.produced.index, requests.produced);
 }
 
 void cairn_resume_later(void) {

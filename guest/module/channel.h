@@ -22,6 +22,9 @@ bool cairn_has_room(u32 size);
 void* cairn_next_request(void);
 void cairn_commit_request(u32 size, enum cairn_urgency urgency);
 
+/// For one that is worth no signal. Netsvc finds it in its next turn, whatever causes that.
+void cairn_commit_quietly(u32 size);
+
 /// Has `cairn_resume` run again after a pause.
 void cairn_resume_later(void);
 

@@ -13,6 +13,7 @@ static const struct option {
     int initial, least, most;
 } options[] = {
     [CAIRN_TCP_NODELAY] = {SOL_TCP, TCP_NODELAY},
+    [CAIRN_TCP_CORK] = {SOL_TCP, TCP_CORK},
     [CAIRN_TCP_KEEPIDLE] = {SOL_TCP, TCP_KEEPIDLE, TCP_KEEPALIVE_TIME / HZ, 1, MAX_TCP_KEEPIDLE},
     [CAIRN_TCP_KEEPINTVL] = {SOL_TCP, TCP_KEEPINTVL, TCP_KEEPALIVE_INTVL / HZ, 1,
                              MAX_TCP_KEEPINTVL},
@@ -33,7 +34,6 @@ static const struct option {
     [CAIRN_IPV6_RECVTCLASS] = {SOL_IPV6, IPV6_RECVTCLASS},
 
     // Hints, without which a program still works.
-    {SOL_TCP, TCP_CORK},
     {SOL_TCP, TCP_QUICKACK, 1},
     {SOL_TCP, TCP_MAXSEG, 0, 0, MAX_TCP_WINDOW},
     {SOL_TCP, TCP_DEFER_ACCEPT, 0, INT_MIN, INT_MAX},

@@ -8,6 +8,7 @@
 /// Those that have an effect. The ones that are only remembered follow them.
 enum cairn_option {
     CAIRN_TCP_NODELAY,
+    CAIRN_TCP_CORK,
     CAIRN_TCP_KEEPIDLE,
     CAIRN_TCP_KEEPINTVL,
     CAIRN_TCP_KEEPCNT,
@@ -26,7 +27,7 @@ enum cairn_option {
     CAIRN_IPV6_RECVHOPLIMIT,
     CAIRN_IPV6_RECVTCLASS,
 
-    CAIRN_OPTION_COUNT = CAIRN_IPV6_RECVTCLASS + 22,
+    CAIRN_OPTION_COUNT = CAIRN_IPV6_RECVTCLASS + 21,
 };
 
 struct cairn_socket;

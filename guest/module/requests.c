@@ -5,13 +5,29 @@
 #include "state.h"
 
 static LIST_HEAD(deferred);  ///< Waiting for room.
-static LIST_HEAD(paused);    ///< Waiting until `pause_end` to repeat a call that they owe.
+static LIST_HEAD(paused);    ///< Until `pause_end`, with a call to repeat or with corked bytes.
 static unsigned long pause_end;
 static LIST_HEAD(asking);  ///< Waiting for a reply, the oldest first.
 static u32 last_tag;
 
 void cairn_defer(struct cairn_socket* self) {
     list_move_tail(&self->deferred, &deferred);
+}
+
+void cairn_flush_later(struct cairn_socket* self) {
+    if (!list_empty(&self->deferred))
+        return;
+    if (list_empty(&paused)) {
+        pause_end = jiffies + msecs_to_jiffies(CAIRN_PAUSE_MS) / 2;
+        cairn_resume_later();
+    }
+    list_add_tail(&self->deferred, &paused);
+}
+
+/// Netsvc needs to hear of accepted connections only before the backlog seems full to it.
+static bool can_wait(const struct cairn_socket* self, const struct cairn_record* record) {
+    return record->type == CAIRN_TAKE &&
+           self->sk.sk_ack_backlog + record->value < self->sk.sk_max_ack_backlog / 2;
 }
 
 /// Fills in the rest of the header.
@@ -24,7 +40,10 @@ static bool post(struct cairn_socket* self, struct cairn_record* record, u32 siz
     record->size = size;
     record->socket = record->type == CAIRN_OPEN ? 0 : self->number;
     memcpy(cairn_next_request(), record, size);
-    cairn_commit_request(size, urgency);
+    if (can_wait(self, record))
+        cairn_commit_quietly(size);
+    else
+        cairn_commit_request(size, urgency);
     return true;
 }
 
@@ -240,12 +259,6 @@ static void answer_wish(struct cairn_socket* self, u32 error) {
     wake_up(&self->answers);
 }
 
-static void pause_socket(struct cairn_socket* self) {
-    if (list_empty(&paused))
-        pause_end = jiffies + msecs_to_jiffies(CAIRN_PAUSE_MS) / 2;
-    list_move_tail(&self->deferred, &paused);
-}
-
 /// The socket cannot be what it was in the last epoch.
 static void give_up(struct cairn_socket* self, u32 error) {
     struct sock* sk = &self->sk;
@@ -297,7 +310,7 @@ int cairn_take_reply(const struct cairn_names* reply) {
     }
     if (!self->asked.is_wanted && self->owed) {
         if (error == EAGAIN) {
-            pause_socket(self);
+            cairn_flush_later(self);
             return 0;
         }
         self->owed &= ~BIT(type);

@@ -168,6 +168,9 @@ int cairn_gettstamp(struct socket* socket, void __user* to, bool is_timeval, boo
 void cairn_flush(struct cairn_socket* self);
 void cairn_defer(struct cairn_socket* self);
 
+/// Leaves the flush to the end of a pause, unless one is due anyway.
+void cairn_flush_later(struct cairn_socket* self);
+
 /// As `cairn_flush`, when the options may have changed. The kernel sets its own without a word.
 void cairn_reconfigure(struct cairn_socket* self);
 

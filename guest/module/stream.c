@@ -66,6 +66,18 @@ static u32 fill_outbox(struct cairn_outbox* outbox, struct iov_iter* from, u32 s
     return done;
 }
 
+/// Whether what is unannounced waits for more, which the sender has promised: until it fills a
+/// segment, or in the middle of an older kernel's splice, which goes page by page.
+static bool is_corked(const struct cairn_socket* self, int flags) {
+    u32 enough = flags & MSG_MORE || self->options[CAIRN_TCP_CORK] ? self->stream.segment_size : 0;
+
+#ifdef MSG_SENDPAGE_NOTLAST
+    if (flags & MSG_SENDPAGE_NOTLAST)
+        enough = CAIRN_MAX_SEND;
+#endif
+    return cairn_outbox_unannounced(&self->stream.outbox) < enough && is_writable(self);
+}
+
 static int send_stream(struct cairn_socket* self, struct msghdr* message, long timeout) {
     struct sock* sk = &self->sk;
 
@@ -81,6 +93,7 @@ static int send_stream(struct cairn_socket* self, struct msghdr* message, long t
         const u32 wanted = min_t(size_t, msg_data_left(message), MOST_PER_COPY);
         const u32 size = min(wanted, send_room(self));
         if (is_connecting || (wanted && !size)) {
+            cairn_flush(self);
             cairn_want_room(self);
             error = await_peer(self, &timeout);
             if (error)
@@ -89,7 +102,10 @@ static int send_stream(struct cairn_socket* self, struct msghdr* message, long t
         }
 
         const u32 missing = size - fill_outbox(&self->stream.outbox, &message->msg_iter, size);
-        cairn_flush(self);
+        if (is_corked(self, message->msg_flags))
+            cairn_flush_later(self);
+        else
+            cairn_flush(self);
         if (!msg_data_left(message))
             return 0;
 

@@ -141,6 +141,9 @@ SCENE(more_is_to_come) {
     SHOW(take(ends.server, 6, MSG_DONTWAIT));
     SHOW(put(ends.client, "forgotten", MSG_MORE));
     SHOW(take(ends.server, 9, MSG_WAITALL));
+    SHOW(put(ends.client, "last", MSG_MORE));
+    SHOW(close(ends.client));
+    SHOW(take(ends.server, 5, MSG_WAITALL));
 }
 
 SCENE(odd_flags) {
