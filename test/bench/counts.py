@@ -13,6 +13,10 @@ from tables import Rows
 ROUNDS = 5
 RECOVERY_TARGET = 10_000_000
 
+# KVM has to run without its paravirtual EOI (see kvm.py), so it is not charged for the exit that
+# ends each interrupt which it injects. A trace from that exit to the next entry has 3,297.
+EOI_INSTRUCTIONS = 3300
+
 # AMD's manual, volume 2, appendix C.
 EXIT_NAMES = {
     0x60: "interrupt",
@@ -44,36 +48,37 @@ class Log:
     """What the emulator has noted during a stretch. Only a profiled system has any counts."""
 
     exits: Counter[str]
-    injected: int  # Interrupts.
+    excused: int  # KVM's EOIs, which are not among the exits.
     counts: Callable[[], Counts]
 
     @staticmethod
-    def of(text: str, counts: Callable[[], Counts]) -> "Log":
+    def of(text: str, counts: Callable[[], Counts], *, hosts_kvm: bool) -> "Log":
         codes = re.findall(r"^vmexit\((\w+),", text, re.MULTILINE)
         exits = Counter(EXIT_NAMES.get(int(code, 16), "other") for code in codes)
-        return Log(exits, text.count("): INTR"), counts)
+        excused = min(text.count("): INTR"), exits["MSR"]) if hosts_kvm else 0
+        return Log(exits - Counter(MSR=excused), excused, counts)
 
     def __sub__(self, other: "Log") -> "Log":
         exits = self.exits.copy()
         exits.subtract(other.exits)
-        return Log(exits, self.injected - other.injected, lambda: self.counts() - other.counts())
+        return Log(exits, self.excused - other.excused, lambda: self.counts() - other.counts())
 
 
 @dataclass(frozen=True)
 class Round:
-    """For one operation."""
+    """For one operation, and without KVM's `excused` EOIs."""
 
     instructions: int
     exits: dict[str, float]
-    injected: float  # Interrupts.
+    excused: float
     profile: Profile = Profile(Counts, 1)  # noqa: RUF009
 
     @staticmethod
     def of(operations: float, instructions: int, log: Log) -> "Round":
         exits = {name: round(count / operations, 3) for name, count in log.exits.most_common()}
-        injected = round(log.injected / operations, 3)
+        charged = round((instructions - log.excused * EOI_INSTRUCTIONS) / operations)
         profile = Profile(log.counts, operations)
-        return Round(round(instructions / operations), exits, injected, profile)
+        return Round(charged, exits, round(log.excused / operations, 3), profile)
 
 
 def median(rounds: Sequence[Round]) -> Round:
@@ -93,6 +98,11 @@ class Cost:
 
 
 Costs = dict[str, dict[str, Cost]]  # By system, and then by workload.
+
+
+def added_to_bare(costs: Costs, system: str, workload: str) -> int:
+    ours, bare = (costs[name][workload].instructions.median for name in (system, "bare"))
+    return ours - bare
 
 
 def exit_rows(costs: Costs, titles: Mapping[str, str]) -> Rows:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-import kvm
-from counts import RECOVERY_TARGET, exit_rows
+from counts import RECOVERY_TARGET, added_to_bare, exit_rows
 from disk import FAST, MODES, SERVICES, SYSTEMS, WORKLOADS, Figures, Workload
 from tables import Rows, table
 
@@ -17,7 +16,7 @@ SMALLEST_PAYLOAD = 512
 
 
 def added(figures: Figures, system: str, workload: Workload) -> int:
-    return kvm.added(figures.costs, system, str(workload))
+    return added_to_bare(figures.costs, system, str(workload))
 
 
 def share(figures: Figures, workload: Workload) -> float:

@@ -14,17 +14,12 @@ from cairn.errors import find_program
 from cairn.kernel_modules import Modules
 from cairn.pvh import unpacked_kernel
 from cairn.sizes import MEBIBYTE, format_size
-from counts import Cost, Costs, Round
 from systems import GUEST_MEMORY, BenchError, Linux
 
 FIRMWARE = ("seabios/bios-256k.bin", "qemu/linuxboot_dma.bin", "qemu/pvh.bin", "qemu/kvmvapic.bin")
 START = "sh -e /start-kvm; echo FAILED'': QEMU ended\n"
 BOOTS = 4
 LARGE_PAGES = GUEST_MEMORY // (2 * MEBIBYTE)
-
-# KVM has to run without its paravirtual EOI, so it is not charged for any exit on an MSR. This is
-# more than such an exit costs it.
-MSR_CREDIT = 3000
 
 System = TypeVar("System")
 
@@ -67,7 +62,9 @@ def host(build: Build, linux: Linux, preparations: Sequence[str], devices: Seque
     }
     initrd = build.folder / "bench/kvm-host.img"
     initrd.write_bytes(linux.initrd.read_bytes() + systems.archive(files))
-    return Linux(linux.kernel, initrd, f"{linux.command_line} hugepages={LARGE_PAGES}")
+    return Linux(
+        linux.kernel, initrd, f"{linux.command_line} hugepages={LARGE_PAGES}", hosts_kvm=True
+    )
 
 
 def persist(
@@ -83,21 +80,3 @@ def persist(
                     raise
                 print(f"Booting KVM again: {error}", file=sys.stderr)
     return None
-
-
-def credited(taken: Round) -> Round:
-    """Leaves out the exit for each injected interrupt's EOI, which a paravirtual one could save."""
-    eois = max(min(taken.injected, taken.exits.get("MSR", 0)), 0)
-    exits = taken.exits | {"MSR": round(taken.exits.get("MSR", 0) - eois, 3)}
-    return Round(taken.instructions - round(MSR_CREDIT * eois), exits, taken.injected)
-
-
-def credit(cost: Cost) -> int:
-    return round(MSR_CREDIT * max(cost.exits.get("MSR", 0), 0))
-
-
-def added(costs: Costs, system: str, workload: str) -> int:
-    """What a system adds to bare Linux. KVM is credited for its handicap."""
-    ours, bare = (costs[name][workload] for name in (system, "bare"))
-    excused = credit(ours) if system == "kvm" else 0
-    return ours.instructions.median - bare.instructions.median - excused

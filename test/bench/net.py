@@ -112,7 +112,7 @@ def measure_workload(system: System, name: str, workload: Workload, figures: Fig
 def try_setting(system: System, workload: Workload) -> int:
     with system.conversation(workload.turn) as peer:
         cost = Cost.of(measure_rounds(system.wire.probe, peer, workload, TRIAL_ROUNDS))
-    return cost.instructions.median - kvm.credit(cost)
+    return cost.instructions.median
 
 
 def continue_kvm(system: System, figures: Figures) -> None:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-import kvm
-from counts import RECOVERY_TARGET, exit_rows
+from counts import RECOVERY_TARGET, added_to_bare, exit_rows
 from net import FULL_FRAME, FULL_FRAMES, SMALL_FRAMES, SYSTEMS, WORKLOADS, Figures, Workload
 from paths import DEAR
 from tables import Rows, table, verdict
@@ -23,7 +22,7 @@ def is_compared(figures: Figures) -> bool:
 
 
 def added(figures: Figures, system: str, workload: Workload) -> int:
-    return kvm.added(figures.costs, system, workload.title)
+    return added_to_bare(figures.costs, system, workload.title)
 
 
 def meets_share(figures: Figures, workload: Workload) -> bool:

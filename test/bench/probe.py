@@ -36,7 +36,12 @@ class Probe:
     """`heard` holds the text since `say` for each of Cairn's channels, and under "" all of it."""
 
     def __init__(
-        self, running: Emulator, qmp: TextIO, log: Path, recording: Recording | None
+        self,
+        running: Emulator,
+        qmp: TextIO,
+        log: Path,
+        recording: Recording | None,
+        hosts_kvm: bool,
     ) -> None:
         self.heard: dict[str, str] = {}
         self._process = running.process
@@ -46,6 +51,7 @@ class Probe:
         self._logged = 0
         self._recording = recording
         self._recorded = b""
+        self._hosts_kvm = hosts_kvm
         self._decoder = Decoder()
         self.ask("qmp_capabilities")
 
@@ -161,9 +167,10 @@ class Probe:
             text = log.read()
         self._logged += len(text)
         if not self._recording:
-            return Log.of(text, Counts)
+            return Log.of(text, Counts, hosts_kvm=self._hosts_kvm)
         start, self._recorded = self._recorded, self._recording.snapshot()
-        return Log.of(text, functools.partial(self._recording.counts, start, self._recorded))
+        counts = functools.partial(self._recording.counts, start, self._recorded)
+        return Log.of(text, counts, hosts_kvm=self._hosts_kvm)
 
 
 @contextlib.contextmanager
@@ -192,4 +199,5 @@ def boot(system: Path | Linux, machine: Machine, *, profiled: bool = False) -> I
         ):
             connection.settimeout(PATIENCE_SECONDS)
             running.serial.settimeout(PATIENCE_SECONDS)
-            yield Probe(running, qmp, Path(folder, "log"), recording)
+            hosts_kvm = isinstance(system, Linux) and system.hosts_kvm
+            yield Probe(running, qmp, Path(folder, "log"), recording, hosts_kvm)

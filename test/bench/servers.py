@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
-import kvm
 import net
 import net_systems
 import server_clients
@@ -130,7 +129,7 @@ def best_rounds(build: Build, system: System, load: Load) -> Rounds:
 
     def trial(nic: int) -> int:
         with contextlib.closing(rounds_on_nic(build, system, load, nic)) as source:
-            return kvm.credited(next(source)).instructions
+            return next(source).instructions
 
     return rounds_on_nic(build, system, load, min(range(len(KVM_SETTINGS)), key=trial))
 

@@ -43,6 +43,7 @@ class Linux:
     kernel: Path
     initrd: Path
     command_line: str = COUNTED_COMMAND_LINE
+    hosts_kvm: bool = False
 
 
 def output_until(

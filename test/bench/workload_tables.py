@@ -4,8 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import kvm
-from counts import EXIT_REASONS, Cost, Round
+from counts import EXIT_REASONS, Cost
 from tables import Rows, table, verdict
 from workloads import COMPARED, TITLES, Record, Workload
 
@@ -15,8 +14,6 @@ GROWTH_TARGET = 1.1
 
 @dataclass(frozen=True)
 class Result:
-    """KVM's figures are net of its credit."""
-
     workload: Workload
     record: Record
     tenth: "Result | None" = None
@@ -24,12 +21,8 @@ class Result:
     def has(self, *systems: str) -> bool:
         return all(each in self.record for each in systems)
 
-    def rounds(self, system: str) -> list[Round]:
-        rounds = self.record[system]
-        return [*map(kvm.credited, rounds)] if system == "kvm" else rounds
-
     def cost(self, system: str) -> Cost:
-        return Cost.of(self.rounds(system))
+        return Cost.of(self.record[system])
 
     def instructions(self, system: str) -> int:
         return self.cost(system).instructions.median
@@ -41,7 +34,7 @@ class Result:
         return self.instructions(system) / self.instructions("bare")
 
     def exits(self, system: str) -> list[float]:
-        return [sum(each.exits.values()) for each in self.rounds(system)]
+        return [sum(each.exits.values()) for each in self.record[system]]
 
     def median_exits(self, system: str) -> float:
         return statistics.median_low(self.exits(system))
@@ -78,6 +71,7 @@ def instructions_table(results: Sequence[Result]) -> str:
             *(str(each.cost(name).instructions) if each.has(name) else None for name in systems),
         ]
         for each in results
+        if each.record
     ]
     return table(["Instructions", *(TITLES[name] for name in systems)], rows) if rows else ""
 
@@ -121,7 +115,7 @@ def exits_table(results: Sequence[Result]) -> str:
     for each in results:
         for system in (name for name in TITLES if name != "bare" and each.has(name)):
             totals, median = each.exits(system), each.median_exits(system)
-            reasons = each.rounds(system)[totals.index(median)].exits
+            reasons = each.record[system][totals.index(median)].exits
             digits = 0 if median >= 100 else 2
             total, below, above, *counts = (
                 f"{count:z,.{digits}f}"

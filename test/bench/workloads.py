@@ -102,7 +102,7 @@ def measure(
                     )
             if system not in ("bare", "kvm"):
                 median(rounds).profile.write(build, f"{group.part(workload)}, {system}")
-            rounds[:] = (Round(each.instructions, each.exits, each.injected) for each in rounds)
+            rounds[:] = (Round(each.instructions, each.exits, each.excused) for each in rounds)
 
     if taken:
         print(f"Booting {TITLES[system]} for the group {group.name}", file=sys.stderr)
