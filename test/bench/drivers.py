@@ -107,7 +107,7 @@ def measure_nic(build: Build, name: str, figures: Figures) -> None:
     modules = modules_of(build, name)
     image = net_systems.bridged_image(build, net_systems.linux(build), modules)
     with net_systems.in_guest(image) as system, system.using_nic(0):
-        probe = system.wire.probe
+        probe = system.probe
 
         def await_link() -> None:
             probe.expect(name, "the link is up")

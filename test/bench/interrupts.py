@@ -42,7 +42,7 @@ class Stream:
     """Datagrams that arrive one by one, each when the last has been dealt with."""
 
     def __init__(self, system: System, reader: Peer | None, is_busy: bool = False) -> None:
-        self._system, self._probe = system, system.wire.probe
+        self._system, self._probe = system, system.probe
         self._reader, self._is_busy = reader, is_busy
 
     def run(self) -> tuple[int, int, Log]:
@@ -73,7 +73,7 @@ class Stream:
         return self._probe.instructions()
 
     def _interrupts(self) -> int:
-        self._system.shell("""awk '/eth0/ { n += $2 } END { print "sum", n }' /proc/interrupts""")
+        self._system.run("""awk '/eth0/ { n += $2 } END { print "sum", n }' /proc/interrupts""")
         return int(self._probe.expect(self._system.channel, r"sum (\d+)\n")[1])
 
 
@@ -81,7 +81,7 @@ def streams(system: System) -> Iterator[tuple[str, Stream]]:
     with system.conversation(Turn("udp", GO_ON, BURST)) as reader:
         yield READER, Stream(system, reader)
     yield IDLE, Stream(system, None)
-    system.shell("(while :; do :; done &)")
+    system.run("(while :; do :; done &)")
     yield BUSY, Stream(system, None, is_busy=True)
 
 

@@ -102,7 +102,7 @@ def measure_rounds(probe: Probe, peer: Peer, workload: Workload, count: int) -> 
 def measure_workload(system: System, name: str, workload: Workload, figures: Figures) -> Profile:
     """Gives that of the median round."""
     with system.conversation(workload.turn) as peer:
-        rounds = measure_rounds(system.wire.probe, peer, workload, ROUNDS)
+        rounds = measure_rounds(system.probe, peer, workload, ROUNDS)
     figures.costs.setdefault(name, {})[workload.title] = Cost.of(rounds)
     profile = median(rounds).profile
     figures.string_steps.setdefault(name, {})[workload.title] = profile.string_steps()
@@ -111,7 +111,7 @@ def measure_workload(system: System, name: str, workload: Workload, figures: Fig
 
 def try_setting(system: System, workload: Workload) -> int:
     with system.conversation(workload.turn) as peer:
-        cost = Cost.of(measure_rounds(system.wire.probe, peer, workload, TRIAL_ROUNDS))
+        cost = Cost.of(measure_rounds(system.probe, peer, workload, TRIAL_ROUNDS))
     return cost.instructions.median
 
 
@@ -160,8 +160,8 @@ def measure_82599(build: Build, figures: Figures) -> None:
     with net_systems.cairn(build, linux(build, "82599"), "82599") as system, system.using_nic(0):
         for workload in (*SMALL_FRAMES, *FULL_FRAMES):
             with system.conversation(workload.turn) as peer:
-                run(system.wire.probe, peer, workload.turns)
-                lap = Round.of(LAP * workload.operations, *run(system.wire.probe, peer, LAP))
+                run(system.probe, peer, workload.turns)
+                lap = Round.of(LAP * workload.operations, *run(system.probe, peer, LAP))
             figures.breakdowns[workload.title] = break_down(
                 build, f"net, {workload.title}", lap.profile
             )

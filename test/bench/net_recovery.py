@@ -41,5 +41,5 @@ def kill(probe: Probe, peer: Peer, driver: str) -> kills.Kill:
 def measure(system: System, driver: str) -> Recovery:
     """One connection lives through all kills."""
     with system.conversation(ECHO) as peer:
-        instructions, waits = kills.repeat(lambda: kill(system.wire.probe, peer, driver))
+        instructions, waits = kills.repeat(lambda: kill(system.probe, peer, driver))
     return Recovery(instructions, *waits)

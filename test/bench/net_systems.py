@@ -2,24 +2,25 @@
 
 import contextlib
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import kvm
 import net_peer
-import probe
+import shells
 import systems
 from cairn.build import NIC_DRIVER_OF, Build
 from cairn.emulator import Machine
 from cairn.image import Module
 from cairn.module_list import trusted_module
-from cairn.sizes import MEBIBYTE
 from cairn.trusted_programs import Programs, Trusted
 from net_peer import Peer, Turn
 from net_wire import CLIENT, PEER, Wire
-from systems import COUNTED_COMMAND_LINE, PROMPT, Linux
+from shells import Shell
+from systems import COUNTED_COMMAND_LINE, Linux
 
 COMPARED_NIC, COMPARED_ID = "e1000e", "8086:10d3"
 
@@ -43,34 +44,21 @@ KVM_SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
-class System:
-    """A shell that can run net_client.cpp, and whose output comes on `channel`."""
+@dataclass(frozen=True, kw_only=True)
+class System(Shell):
+    """A shell whose machine has the peer's wire."""
 
     wire: Wire
-    channel: str = ""
-
-    def shell(self, line: str, *, is_long: bool = False) -> None:
-        self.wire.probe.say(f"{line} && echo done'' || echo FAILED'': in the shell\n")
-        if not is_long:
-            self.wire.probe.await_output()
-        self.wire.probe.expect(self.channel, "done\n")
-
-    def start(self) -> None:
-        self.wire.probe.expect(self.channel, PROMPT)
-        self.shell("stty -echo")
-        self.shell(f"sysctl -qw {' '.join(f'net.ipv4.tcp_{each}' for each in TCP_SETTINGS)}")
-        self.wire.probe.log_exits()
 
     @contextlib.contextmanager
     def using_nic(self, number: int) -> Iterator[None]:
         """ARP waits for the link, however long that takes, and then does not ask again."""
         nic = f"eth{number}"
         arp = f"net.ipv4.neigh.{nic}"
-        self.shell(f"sysctl -qw {arp}.mcast_solicit=600 {arp}.base_reachable_time_ms=10000000")
-        self.shell(f"ip address add {CLIENT}/24 dev {nic} && ip link set {nic} up")
+        self.run(f"sysctl -qw {arp}.mcast_solicit=600 {arp}.base_reachable_time_ms=10000000")
+        self.run(f"ip address add {CLIENT}/24 dev {nic} && ip link set {nic} up")
         yield
-        self.shell(f"ip link set {nic} down && ip address flush {nic}")
+        self.run(f"ip link set {nic} down && ip address flush {nic}")
 
     def conversation(self, turn: Turn) -> AbstractContextManager[Peer]:
         return net_peer.conversation(self.wire, self.channel, turn)
@@ -84,21 +72,17 @@ def linux(build: Build, nic: str = COMPARED_NIC) -> Linux:
 
 
 @contextlib.contextmanager
-def boot(
-    system: Path | Linux, nic: str = COMPARED_NIC, *, profiled: bool = False
-) -> Iterator[Wire]:
+def wired(
+    boot: Callable[[Machine], AbstractContextManager[Shell]], nic: str = COMPARED_NIC
+) -> Iterator[System]:
     ours, theirs = socket.socketpair()
-    machine = Machine(memory=768 * MEBIBYTE, nic=nic, peer=theirs)
-    with ours, theirs, probe.boot(system, machine, profiled=profiled) as running:
-        yield Wire(running, ours)
+    with ours, theirs, boot(Machine(nic=nic, peer=theirs, arguments=shells.WITHOUT_CODE)) as shell:
+        shell.run(f"sysctl -qw {' '.join(f'net.ipv4.tcp_{each}' for each in TCP_SETTINGS)}")
+        yield System(shell.probe, shell.channel, wire=Wire(shell.probe, ours))
 
 
-@contextlib.contextmanager
-def bare(guest: Linux, *, profiled: bool = False) -> Iterator[System]:
-    with boot(guest, profiled=profiled) as wire:
-        system = System(wire)
-        system.start()
-        yield system
+def bare(guest: Linux, *, profiled: bool = False) -> AbstractContextManager[System]:
+    return wired(partial(shells.bare, guest, profiled=profiled))
 
 
 def kvm_host(build: Build, guest: Linux) -> Linux:
@@ -120,27 +104,18 @@ def kvm_host(build: Build, guest: Linux) -> Linux:
         ]
     threads = "set -- $(pidof vhost-$$ | xargs -n1 | sort -n)"
     started = f"until {threads}; [ $# = {len(KVM_SETTINGS)} ]; do sleep 0.1; done"
-    commands.append(f"({started}; {' && '.join(renices)} && echo reniced) &")
+    commands.append(f"({started}; {' && '.join(renices)} || echo 'FAILED: renice') &")
     return kvm.host(build, guest, commands, devices)
 
 
-@contextlib.contextmanager
-def under_kvm(build: Build, guest: Linux, *, profiled: bool = False) -> Iterator[System]:
-    with boot(kvm_host(build, guest), profiled=profiled) as wire:
-        wire.probe.expect("", PROMPT)
-        wire.probe.say(kvm.START)
-        wire.probe.expect("", "reniced\n")
-        system = System(wire)
-        system.start()
-        yield system
+def under_kvm(
+    build: Build, guest: Linux, *, profiled: bool = False
+) -> AbstractContextManager[System]:
+    return wired(partial(shells.under_kvm, kvm_host(build, guest), profiled=profiled))
 
 
-@contextlib.contextmanager
-def in_guest(image: Path, nic: str = COMPARED_NIC) -> Iterator[System]:
-    with boot(image, nic) as wire:
-        system = System(wire, "linux")
-        system.start()
-        yield system
+def in_guest(image: Path, nic: str = COMPARED_NIC) -> AbstractContextManager[System]:
+    return wired(partial(shells.under_cairn, image), nic)
 
 
 def assigned(build: Build, guest: Linux) -> AbstractContextManager[System]:
@@ -169,7 +144,7 @@ def trusting(build: Build, guest: Linux, trusted: Sequence[Trusted]) -> Iterator
     ]
     image = systems.linux_guest_image(build, "trusted", services, "network=lan", guest)
     with in_guest(image) as system:
-        system.shell("insmod /lib/cairn.ko")
+        system.run("insmod /lib/cairn.ko")
         yield system
 
 
@@ -177,10 +152,11 @@ def trusting(build: Build, guest: Linux, trusted: Sequence[Trusted]) -> Iterator
 def connected(
     build: Build, name: str, guest: Linux, trusted: Sequence[Trusted]
 ) -> Iterator[System]:
-    """Bare Linux, Cairn with virtio-net or Cairn with trusted programs, ready for the peer."""
+    """Any of the four systems, ready for the peer. KVM has the first of its settings."""
     if name == "trusted":
         with trusting(build, guest, trusted) as system:
             yield system
         return
-    with bare(guest) if name == "bare" else cairn(build, guest) as system, system.using_nic(0):
+    hypervisor = under_kvm if name == "kvm" else cairn
+    with bare(guest) if name == "bare" else hypervisor(build, guest) as system, system.using_nic(0):
         yield system

@@ -45,8 +45,8 @@ def boot(build: Build, part: str) -> AbstractContextManager[System]:
 
 def count_starts(system: System, command: str, count: int) -> Spread:
     """A function hides the command, since each byte that is typed costs the guest exits."""
-    probe = system.wire.probe
-    system.shell(f"f() {{ {command} >/dev/null; }}")
+    probe = system.probe
+    system.run(f"f() {{ {command} >/dev/null; }}")
     counts = []
     for _ in range(count):
         before = probe.instructions_at_rest()
@@ -63,7 +63,7 @@ def measure_part(build: Build, part: str, figures: Figures) -> None:
         costs = figures.costs[part] = {}
         for workload in WORKLOADS:
             with system.conversation(workload.turn) as peer:
-                rounds = net.measure_rounds(system.wire.probe, peer, workload, ROUNDS)
+                rounds = net.measure_rounds(system.probe, peer, workload, ROUNDS)
             costs[workload.title] = Cost.of(rounds)
             if part == "program":
                 title, profile = f"trusted, {workload.title}", median(rounds).profile

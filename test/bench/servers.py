@@ -13,12 +13,13 @@ import server_peer
 from cairn.build import Build
 from cairn.trusted_programs import Trusted
 from counts import Round
-from net_systems import KVM_SETTINGS, System
+from net_systems import System
 from server_peer import Callers, Client
 from systems import Linux
 from workloads import COMPARED, Group, Rounds, Workload
 
 PID_FILE = "/tmp/server.pid"  # Each server writes it once it listens, and removes it at its end.
+MOST_FOR_START = 5_000_000_000  # Instructions. The VMM hashes a trusted program's files.
 CONNECTIONS = 50  # The default of redis-benchmark.
 
 
@@ -99,49 +100,30 @@ LOADS = [
 @contextlib.contextmanager
 def serving(build: Build, system: System, load: Load) -> Iterator[Callers]:
     """Gives the clients of a fresh server, after a round that warms it up."""
-    server, wire = load.server, system.wire
+    server = load.server
     start = f"{server.program} {server.options} && until [ -s {PID_FILE} ]; do sleep 0.1; done"
-    system.shell(start, is_long=True)
+    system.run(start, MOST_FOR_START)
     with (
         load.clients(build, load.connections) as clients,
-        server_peer.calling(wire, server.port, clients, load.outstanding) as callers,
+        server_peer.calling(system.wire, server.port, clients, load.outstanding) as callers,
     ):
-        net.run(wire.probe, callers, 2 * load.turns)
+        net.run(system.probe, callers, 2 * load.turns)
         with contextlib.suppress(GeneratorExit):  # That is how rounds end when all is well.
             yield callers
-    system.shell(f"kill $(cat {PID_FILE}) && while [ -e {PID_FILE} ]; do sleep 0.1; done")
+    system.run(f"kill $(cat {PID_FILE}) && while [ -e {PID_FILE} ]; do sleep 0.1; done")
 
 
 def rounds(build: Build, system: System, load: Load) -> Rounds:
     with serving(build, system, load) as callers:
         while True:
-            spent, log = net.run(system.wire.probe, callers, load.turns)
+            spent, log = net.run(system.probe, callers, load.turns)
             yield Round.of(load.turns * load.outstanding, spent, log)
-
-
-def rounds_on_nic(build: Build, system: System, load: Load, nic: int) -> Rounds:
-    with system.using_nic(nic), contextlib.suppress(GeneratorExit):
-        yield from rounds(build, system, load)
-
-
-def best_rounds(build: Build, system: System, load: Load) -> Rounds:
-    """KVM gets the setting that is cheapest in a trial."""
-
-    def trial(nic: int) -> int:
-        with contextlib.closing(rounds_on_nic(build, system, load, nic)) as source:
-            return next(source).instructions
-
-    return rounds_on_nic(build, system, load, min(range(len(KVM_SETTINGS)), key=trial))
 
 
 @contextlib.contextmanager
 def boot(build: Build, name: str) -> Iterator[Callable[[Load], Rounds]]:
     files = build.product("guest/generic/vmlinuz"), build.product("bench/servers.img")
     linux = Linux(*files, net_systems.COMMAND_LINE)
-    if name == "kvm":
-        with net_systems.under_kvm(build, linux) as system:
-            yield partial(best_rounds, build, system)
-        return
     programs = [Trusted(s.program, listen=(str(s.port),)) for s in (REDIS, MEMCACHED, NGINX)]
     with net_systems.connected(build, name, linux, programs) as system:
         yield partial(rounds, build, system)

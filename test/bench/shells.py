@@ -40,8 +40,8 @@ class Shell:
         self.probe.await_output(most)
         self.probe.expect(self.channel, "ok\n")
 
-    def run(self, command: str) -> None:
-        self.ask(answered(command))
+    def run(self, command: str, most: int = MOST_FOR_COMMAND) -> None:
+        self.ask(answered(command), most)
         self.probe.expect(self.channel, f"(?s)ok\n.*{PROMPT}")
 
     @contextlib.contextmanager
@@ -78,17 +78,17 @@ def answered(command: str) -> str:
 
 
 @contextlib.contextmanager
-def bare(linux: Linux, machine: Machine) -> Iterator[Shell]:
+def bare(linux: Linux, machine: Machine, *, profiled: bool = False) -> Iterator[Shell]:
     """With as much memory as a guest, since Linux sizes much by it."""
-    with probe.boot(linux, replace(machine, memory=GUEST_MEMORY)) as running:
+    with probe.boot(linux, replace(machine, memory=GUEST_MEMORY), profiled=profiled) as running:
         shell = Shell(running)
         shell.start()
         yield shell
 
 
 @contextlib.contextmanager
-def under_kvm(host: Linux, machine: Machine) -> Iterator[Shell]:
-    with probe.boot(host, replace(machine, memory=HOST_MEMORY)) as running:
+def under_kvm(host: Linux, machine: Machine, *, profiled: bool = False) -> Iterator[Shell]:
+    with probe.boot(host, replace(machine, memory=HOST_MEMORY), profiled=profiled) as running:
         running.expect("", PROMPT)
         running.say(kvm.START)
         shell = Shell(running)
