@@ -1,61 +1,114 @@
 // When a device should poll for what a guest sends to netsvc, rather than act on each notification.
 #pragma once
 
+#include <algorithm>
 #include <cairn/abi.hpp>
 
 namespace cairn::vmm {
 
 /// A notification costs an exit, a turn of netsvc and of a driver, and an interrupt, and the guest
 /// stands still meanwhile, so no batch forms by itself. Polling begins when a guest sends in a
-/// stream. It goes on while the guest sends at least as fast as it did before: one that waits for
-/// answers does not, and is then left alone for a while. Times are the host's TSC.
+/// stream, or with its first notification if its last halt ended one. It goes on until the guest
+/// has fallen an interval behind the pace that it had before, as one does that waits for answers.
+/// That guest is then left alone for a while. Times are the host's TSC.
 class Batching {
 public:
-    explicit Batching(u64 tsc_hz) : interval_(tsc_hz / polls_per_second) {}
+    explicit Batching(u64 tsc_hz) : shortest_(tsc_hz / most_polls_per_second) {}
 
     bool is_on() const { return deadline_ != never; }
 
     /// Of the next poll, or `never`.
     u64 deadline() const { return deadline_; }
 
+    /// The guest has been handed this many requests at once. Answers may then wait until it has
+    /// done half, since the other half keeps it busy while they travel.
+    void note_backlog(u32 requests) { backlog_ = requests; }
+
+    /// It has sent a piece of a bulk transfer, which is in no hurry but comes at long gaps.
+    void note_bulk() { is_bulk_ = true; }
+
     /// Returns whether polling begins.
     bool note_notification(u64 now) {
         if (is_on() || now < rested_at_)
             return false;
-        if (streak_ == 0 || now - streak_start_ > interval_) {
-            streak_ = 0;
-            streak_start_ = now;
-        }
-        if (streak_++ < gaps_in_a_stream)
+        if (uses_of_gap_ == 0 && !measure_gap(now))
             return false;
-        gap_ = (now - streak_start_) / gaps_in_a_stream;
-        deadline_ = now + interval_;
+        gathered_ = lag_ = 0;
+        schedule(now);
         return true;
     }
 
     /// The guest has sent as much since the last poll as it used to with `notifications`.
     void note_poll(u64 now, u32 notifications) {
-        if (notifications * gap_ >= interval_) {
-            deadline_ = now + interval_;
-            return;
-        }
+        gathered_ += notifications;
+        lag_ += interval_;
+        lag_ -= std::min(lag_, notifications * gap_);
+        bool keeps_pace = lag_ < interval_;
+        if (keeps_pace && uses_of_gap_ != 0)
+            return schedule(now);
         stop();
-        if (notifications != 0)
+        if (!keeps_pace && notifications != 0)
             rested_at_ = now + intervals_of_rest * interval_;
     }
 
+    /// Ends polling. `notifications` are as for a poll.
+    void note_halt(u32 notifications) {
+        if (uses_of_gap_ == 0 || (is_on() && gathered_ + notifications < gaps_in_a_stream))
+            stop();
+        deadline_ = never;
+        streak_ = backlog_ = 0;
+    }
+
+    /// Ends polling, and forgets that the guest has sent a stream.
     void stop() {
         deadline_ = never;
-        streak_ = 0;
+        streak_ = uses_of_gap_ = 0;
+        is_bulk_ = false;
     }
 
 private:
-    static constexpr u64 polls_per_second = 10'000, gaps_in_a_stream = 3, intervals_of_rest = 16;
+    static constexpr u64 most_polls_per_second = 10'000, most_stretch = 10, intervals_of_rest = 32;
+    static constexpr u32 gaps_in_a_stream = 3, gaps_for_bulk = 8;
 
-    u64 interval_;
+    /// A guest that has become faster must not be held to its old pace for long.
+    static constexpr u32 most_uses_of_gap = 128;
+
+    u64 interval_for(u64 gap) const {
+        u64 gaps = std::max(backlog_ / 2, is_bulk_ ? gaps_for_bulk : 0);
+        return std::clamp(gaps * gap, shortest_, most_stretch * shortest_);
+    }
+
+    /// Returns whether a streak is complete, and fits into the interval that it would get.
+    bool measure_gap(u64 now) {
+        u64 span = now - streak_start_;
+        if (streak_ == 0 || span > interval_for(span / gaps_in_a_stream + 1)) {
+            streak_ = 0;
+            streak_start_ = now;
+        }
+        if (streak_++ < gaps_in_a_stream)
+            return false;
+        gap_ = span / gaps_in_a_stream;
+        uses_of_gap_ = most_uses_of_gap;
+        return true;
+    }
+
+    void schedule(u64 now) {
+        --uses_of_gap_;
+        interval_ = interval_for(gap_);
+        deadline_ = now + interval_;
+    }
+
+    u64 shortest_, interval_ = 0;
     u64 deadline_ = never, rested_at_ = 0;
-    u64 streak_ = 0, streak_start_ = 0;
-    u64 gap_ = 0;  ///< Between the notifications that made polling begin.
+    u64 streak_start_ = 0;
+    u64 gap_ = 0;          ///< Between the notifications of the last streak.
+    u32 uses_of_gap_ = 0;  ///< Those that are left.
+    u32 streak_ = 0, backlog_ = 0;
+
+    // Since polling began.
+    u64 gathered_ = 0;
+    u64 lag_ = 0;  ///< How far the guest has fallen behind its pace.
+    bool is_bulk_ = false;
 };
 
 }  // namespace cairn::vmm

@@ -18,6 +18,9 @@ constexpr u32 nominal_speed = 10'000;
 /// What a driver has room for if it knows of no MTU and cannot merge (section 5.1.6.3.1).
 constexpr u32 standard_mtu = 1500;
 
+/// TCP makes frames this large only while it has much to send, and a window to match.
+constexpr u32 bulk_size = 32 * KiB;
+
 constexpr bool is_within(Offloads wanted, Offloads agreed) {
     return (wanted & ~agreed) == Offloads::none;
 }
@@ -83,9 +86,13 @@ void Nic::answer_signal() {
 void Nic::serve(unsigned queue) {
     if (queue == receive_queue)
         return receive();
-    if (state_.batching.note_notification(host::now()))
-        host::wake(0);
-    flush();
+    if (!state_.batching.note_notification(host::now()))
+        return flush();
+
+    // This frame leaves at once, but its buffer can come back with the interrupt for the batch.
+    host::wake(0);
+    transmit();
+    pass_on();
 }
 
 void Nic::advance(u64 now) {
@@ -99,6 +106,10 @@ void Nic::advance(u64 now) {
 void Nic::flush() {
     transmit();
     publish(transmit_queue);
+    pass_on();
+}
+
+void Nic::pass_on() {
     if (sender_.publish())
         host::signal_net(number_);
 }
@@ -142,6 +153,8 @@ bool Nic::send(const Chain& chain) {
     }
     chain.read(memory_, cursor, {sender_.next(), size});
     sender_.push(frame);
+    if (size >= bulk_size)
+        state_.batching.note_bulk();
     return true;
 }
 
@@ -150,7 +163,8 @@ bool Nic::send(const Chain& chain) {
         return;
     state_.is_starved = false;
     bool may_join = has_accepted(net_feature::merged_buffers);
-    for (u32 turns = 0;; ++turns) {
+    u32 turns = 0;
+    for (;; ++turns) {
         if (turns == net::slot_count) [[unlikely]] {
             host::wake(0);  // Netsvc cannot keep a handler here.
             break;
@@ -170,6 +184,8 @@ bool Nic::send(const Chain& chain) {
             break;
         }
     }
+    if (turns != 0)
+        state_.batching.note_backlog(turns);
     if (receiver_.take_garbled() != 0) [[unlikely]]
         complain("netsvc's queue makes no sense; the frames in it are dropped");
     if (!state_.is_starved)

@@ -27,7 +27,7 @@ public:
     /// A guest that halts may be waiting for what it has sent.
     void note_halt() {
         bool was_on = state_.batching.is_on();
-        state_.batching.stop();
+        state_.batching.note_halt(was_on ? transmit() : 0);
         if (was_on)
             flush();
     }
@@ -53,6 +53,7 @@ private:
     void serve(unsigned queue) override;
 
     void flush();
+    void pass_on();
     u32 transmit();
     bool send(const Chain& chain);
 

@@ -72,16 +72,28 @@ struct Bench : Wire, NicRig {
     }
 
     unsigned count_sent() {
-        unsigned count = 0;
-        for (; extract(); ++count)
-            REQUIRE(sending.take_used());
+        unsigned count = 0, returned = 0;
+        while (extract())
+            ++count;
+        while (sending.take_used())
+            ++returned;
+        REQUIRE(returned + (nic.deadline() != never) >= count);  // One may wait for a poll.
         return count;
     }
 
+    void arrive_at_once(unsigned frames) {
+        give(100, frames);
+        for (unsigned count = 0; count < frames; ++count)
+            inject({.size = 60}, pattern(60));
+        hear();
+        while (receiving.take_used()) {
+        }
+    }
+
     /// As the machine does, once `gap` has passed after each.
-    void stream(unsigned frames, u64 gap) {
+    void stream(unsigned frames, u64 gap, u32 size = 60) {
         for (; frames != 0; --frames) {
-            send(pattern(60));
+            send(pattern(size));
             now += gap;
             nic.advance(now);
         }
@@ -357,10 +369,7 @@ TEST_CASE_FIXTURE(Bench, "a full channel holds the guest back, and loses nothing
 }
 
 TEST_CASE_FIXTURE(Bench, "a batch costs one signal and one interrupt") {
-    give(100, 10);
-    for (unsigned count = 0; count < 10; ++count)
-        inject({.size = 60}, pattern(60));
-    hear();
+    arrive_at_once(10);
     CHECK(peek<u16>(receiving.used + 2) == 10);
     CHECK(take_interrupt(chipset) == Driver::queue_vector);
     CHECK(take_interrupt(chipset) == 0);
@@ -392,6 +401,54 @@ TEST_CASE_FIXTURE(Bench, "a stream is polled until it ends, or the guest halts")
         CHECK(nic.deadline() == never);
         stream(1, 1000 * microsecond);
         CHECK(count_sent() == 1);
+    }
+}
+
+TEST_CASE_FIXTURE(Bench, "a stream that a halt has ended goes on with one notification") {
+    start(each_way_to_mute());
+    auto burst = [&](unsigned frames) {
+        notifications = 0;
+        stream(1, 10 * microsecond);
+        CHECK(count_sent() == 1);
+        stream(frames - 1, 10 * microsecond);
+        nic.note_halt();
+        nic.note_halt();
+        CHECK(count_sent() == frames - 1);
+        CHECK(sending.next_used == sending.next_available);
+        return notifications;
+    };
+    CHECK(burst(30) == 4);
+    CHECK(burst(30) == 1);
+    CHECK(burst(2) == 1);
+    CHECK(burst(2) == 2);
+
+    CHECK(burst(8) == 4);
+    unsigned bursts = 0;
+    while (bursts < 1000 && burst(8) == 1)
+        ++bursts;
+    CHECK(bursts == 127);  // Then the pace is measured again.
+}
+
+TEST_CASE_FIXTURE(Bench, "frames wait for half a backlog or a few of bulk, and at most 1 ms") {
+    struct Case {
+        unsigned backlog;
+        u32 size;
+        u64 gap, wait;  // In microseconds. With a wait of 0, nothing is polled.
+    };
+    for (auto [backlog, size, gap, wait] : {Case{1, 60, 10, 100},
+                                            {1, 60, 40, 0},
+                                            {10, 60, 10, 100},
+                                            {10, 60, 40, 200},
+                                            {60, 60, 40, 1000},
+                                            {60, 60, 400, 0},
+                                            {1, 32 * KiB - 1, 40, 0},
+                                            {1, 32 * KiB, 40, 320}}) {
+        nic.note_halt();
+        arrive_at_once(backlog);
+        stream(3, gap * microsecond, size);
+        stream(1, 0, size);
+        CHECK(nic.deadline() == (wait ? now + wait * microsecond : never));
+        CHECK(count_sent() == 4);
     }
 }
 
