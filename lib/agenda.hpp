@@ -8,8 +8,8 @@
 
 namespace cairn {
 
-/// A VMM signals blksvc with the badge of its first disk, and netsvc with that of the port or of
-/// the socket client. Clients that share a badge cost each other a look.
+/// A VMM signals blksvc with the badge of its first disk, and netsvc with that of the port. Socket
+/// clients count on from the last port. Clients that share a badge cost each other a look.
 inline constexpr u8 first_client_badge = 8;
 
 constexpr u8 client_badge(u64 client) {

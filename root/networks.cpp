@@ -270,7 +270,7 @@ Result<void> Networks::connect(const Module& guest, Process& vmm, GuestStart& st
     if (SocketClient* sockets = sockets_of(guest)) {
         TRY(sockets->trust.connect(vmm, start.trust));
         TRY(vmm.grant(sockets->instance->service.wakeup(), selectors::clients, Rights::up,
-                      client_badge(number_of(*sockets))));
+                      client_badge(sockets->instance->plan().port_count + number_of(*sockets))));
     }
     return {};
 }

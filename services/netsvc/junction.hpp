@@ -99,7 +99,7 @@ public:
 
     /// If any guest has sockets, this gives each a turn, in each round. Returns when the next are
     /// due.
-    virtual u64 serve_sockets(u64 now) = 0;
+    virtual u64 serve_sockets(u64 now, u64 signals) = 0;
 
     /// By the TSC. Any of the calls may change it.
     u64 deadline = 0;

@@ -47,7 +47,7 @@ u64 Service::serve(u64 now, u64 signals) {
 
     deadline = std::min(deadline, switch_.run_timers());
     if (context_.start.socket_client_count != 0)
-        deadline = std::min(deadline, switch_.serve_sockets());
+        deadline = std::min(deadline, switch_.serve_sockets(signals));
     if (now >= carriers_due_) [[unlikely]]
         show_carriers(now);
 

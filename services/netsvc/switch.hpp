@@ -34,9 +34,9 @@ public:
     /// Runs the gateway's timers if they are due. Returns when they are next.
     u64 run_timers();
 
-    u64 serve_sockets() {
+    u64 serve_sockets(u64 signals) {
         act_for_gateway();
-        return gateway_->serve_sockets(now_);
+        return gateway_->serve_sockets(now_, signals);
     }
 
     void touch(Endpoint& endpoint) {

@@ -45,7 +45,7 @@ public:
             host_->set_link(Place::outside(network), is_up, now);
     }
 
-    u64 serve_sockets(u64 now) override { return host_->serve(now); }
+    u64 serve_sockets(u64 now, u64 signals) override { return host_->serve(now, signals); }
 
     void run_timers(u64 now) override {
         if (now < deadline)

@@ -95,7 +95,7 @@ struct FakeGateway final : netsvc::Gateway {
         return note(true, network, frame);
     }
     void set_link(u32 network, bool is_up, Mac, u64) override { links[network] = is_up; }
-    u64 serve_sockets(u64) override { return never; }
+    u64 serve_sockets(u64, u64) override { return never; }
     void run_timers(u64) override {
         deadline = never;
         ++timer_runs;

@@ -1,6 +1,7 @@
 // The gateway's rig with two guests that have sockets, and a LAN that also has an IPv6 router.
 #pragma once
 
+#include "lib/agenda.hpp"
 #include "services/netsvc/sockets/namespace.hpp"
 #include "test/host/gateway/rig.hpp"
 #include "test/host/stack/packets.hpp"
@@ -46,7 +47,7 @@ public:
     /// One round of netsvc's loop. Returns when the next is due.
     u64 serve_once() {
         gateway_->run_timers(now);
-        u64 due = std::min(gateway_->serve_sockets(now), deadline());
+        u64 due = std::min(gateway_->serve_sockets(now, all_signals), deadline());
         u64 before = frames_received;
         answer_arp();
         answer_discovery();

@@ -118,15 +118,35 @@ Host::Host(const Parts& parts, Arena& first_arena, u64 now)
         Interface*& interface = interfaces_[outside.number()];
         if (!interface)
             interface = &arena.make<Interface>(site_, parts.stack, parts.nat, outside, now);
-        spaces_[number] = &arena.make<Space>(parts, *interface, number, arena, scratch_, now);
+        spaces_[number] =
+            &arena.make<Space>(parts, *interface, number, arena, scratch_, agenda_, now);
+        agenda_.enrol(number, client_badge(site_.start.port_count + number));
     }
 }
 
-u64 Host::serve(u64 now) {
-    u64 deadline = never;
-    for (Space* space : spaces())
-        deadline = std::min(deadline, space->serve(now));
-    return deadline;
+u64 Host::serve(u64 now, u64 signals) {
+    agenda_.add_signalled(signals);
+    if (now >= first_due_) [[unlikely]] {
+        for (u32 number = 0; number < spaces().size(); ++number) {
+            if (now >= due_[number])
+                agenda_.add(number);
+        }
+    }
+
+    bool is_postponed = false;
+    agenda_.go_through([&](u32 number) {
+        Space& space = *spaces_[number];
+        u64 due = space.serve(now);
+        is_postponed |= std::exchange(due_[number], due) == first_due_ && due > first_due_;
+        first_due_ = std::min(first_due_, due);
+
+        // It is the driver that signals when an uplink has room again.
+        return due <= now || space.transmitter.is_blocked() ? Agenda::Place::same
+                                                            : Agenda::Place::off;
+    });
+    if (is_postponed)
+        first_due_ = std::ranges::min(std::span(due_, spaces().size()));
+    return first_due_;
 }
 
 void Host::tick(u64 now) {
@@ -147,11 +167,13 @@ void Host::tick(u64 now) {
 
 void Host::set_link(Place outside, bool is_up, u64 now) {
     interfaces_[outside.number()]->set_link(is_up, now);
+    agenda_.add_signalled(all_signals);
 }
 
 void Host::note_neighbour() {
     for (Space* space : spaces())
         space->transmitter.note_neighbour();
+    agenda_.add_signalled(all_signals);
 }
 
 [[gnu::noinline]] Fate Host::take_ipv4(const Packet& packet) {

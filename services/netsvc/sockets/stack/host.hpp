@@ -2,6 +2,7 @@
 // gateway has no use for, and hands each packet to the guest that has its port.
 #pragma once
 
+#include "lib/agenda.hpp"
 #include "services/netsvc/gateway/identifications.hpp"
 #include "services/netsvc/gateway/nat.hpp"
 #include "services/netsvc/gateway/stack.hpp"
@@ -57,8 +58,9 @@ public:
     /// With the gateway's.
     void tick(u64 now);
 
-    /// Gives each guest a turn. Returns when the next are due.
-    u64 serve(u64 now);
+    /// Gives a turn to each guest that has signalled, has had a visit, or is due. Returns when to
+    /// call again.
+    u64 serve(u64 now, u64 signals);
 
 private:
     /// Whose port a packet is for or about.
@@ -91,6 +93,9 @@ private:
     Allowance refusals_{site_};
     Interface* interfaces_[max_networks]{};
     Space* spaces_[max_guests]{};
+    Agenda agenda_;
+    u64 due_[max_guests]{};  ///< When each needs a turn if nothing happens.
+    u64 first_due_ = 0;      ///< The earliest of those.
     u8 scratch_[Reassembly::max_size];
 };
 

@@ -10,11 +10,13 @@ namespace cairn::netsvc {
 
 class Space final : public Namespace {
 public:
-    /// While one lives, lwIP works on this guest and its sockets may be called.
+    /// While one lives, lwIP works on this guest and its sockets may be called. It has a turn
+    /// afterwards.
     class Visit {
     public:
         Visit(Space& space, u64 time) : space_(space) {
             space.now = time;
+            space.agenda_.add(space.number_);
             space.tcp.enter();
         }
         Visit(const Visit&) = delete;
@@ -26,11 +28,11 @@ public:
 
     /// Echo replies on loopback are made in `scratch`.
     Space(const Host::Parts& parts, Interface& outside, u32 number, Arena& memory,
-          Reassembly::Buffer scratch, u64 time)
+          Reassembly::Buffer scratch, Agenda& agenda, u64 time)
         : Namespace(parts.site.start, parts.site.control, number, memory, time), interface(outside),
           transmitter(parts.site, outside, parts.identifications, *this, number),
           tcp(parts.site, parts.secret, outside, transmitter, *this), parts_(parts),
-          number_(number), scratch_(scratch) {
+          number_(number), scratch_(scratch), agenda_(agenda) {
         parts.ports.add_client(number, outside.place, arena.make<Ports::Claims>());
         Visit visit(*this, time);
         sockets_ = tcp.sockets = &parts.start_sockets(*this);
@@ -246,6 +248,7 @@ private:
     const Host::Parts parts_;
     const u32 number_;
     const Reassembly::Buffer scratch_;
+    Agenda& agenda_;
     Sockets* sockets_;
     bool streams_are_first_ = false;
 };
