@@ -24,6 +24,7 @@ import net_tables
 import net_trusted
 import round_trips
 import servers
+import starts
 import workload_chart
 import workload_tables
 import workloads
@@ -49,7 +50,12 @@ class Suite:
 SUITES = {
     **{
         name: Suite(module.PARTS, module.measure, module.sections, module.misses)
-        for name, module in {"exits": round_trips, "load": load, "boot": boots}.items()
+        for name, module in {
+            "exits": round_trips,
+            "load": load,
+            "boot": boots,
+            "start": starts,
+        }.items()
     },
     "disk": Suite(disk.SYSTEMS, disk.measure, disk_tables.sections, disk_tables.misses),
     "net": Suite(net.PARTS, net.measure, net_tables.sections, net_tables.misses),

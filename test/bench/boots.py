@@ -1,12 +1,9 @@
 """Counts the instructions of a boot, for more and more guests."""
 
-import contextlib
 import functools
 import itertools
-import socket
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,10 +13,8 @@ from cairn.emulator import Machine
 from cairn.image import Module
 from counts import ROUNDS, Log, Spread
 from paths import Program
-from probe import Probe
-from systems import GUEST, PATIENCE_SECONDS, basics, cairn_image
+from systems import GUEST, basics, cairn_image
 from tables import Rows, table
-from tracing import GdbStub
 
 PARTS = ("4", "10", "20", "40")
 
@@ -50,37 +45,22 @@ def image_of(build: Build, names: Sequence[str]) -> Path:
     return cairn_image(build, "boot", modules)
 
 
-@contextlib.contextmanager
-def debugged(image: Path) -> Iterator[tuple[Probe, GdbStub]]:
-    """The machine stands before its first instruction."""
-    with (
-        tempfile.TemporaryDirectory(prefix="cairn-") as folder,
-        socket.create_server(f"{folder}/gdb", family=socket.AF_UNIX) as listener,
-        probe.boot(image, Machine(arguments=["-S", "-gdb", f"unix:{folder}/gdb"])) as system,
-        listener.accept()[0] as connection,
-    ):
-        connection.settimeout(PATIENCE_SECONDS)
-        yield system, GdbStub(connection)
-
-
 @functools.cache
 def kernel_entry(kernel: Path) -> int:
     return Program(kernel).address_of("start_kernel")
 
 
-def count_boot(
-    build: Build, image: Path, names: Sequence[str], last_words: str = "ready"
-) -> tuple[int, Log]:
+def count_boot(build: Build, image: Path, last_words: Mapping[str, str]) -> tuple[int, Log]:
     """The instructions and exits until each of these guests has said that, and all is at rest."""
-    with debugged(image) as (system, stub):
-        stub.ask(f"Z1,{kernel_entry(build.product('cairn/kernel')):x},1")
-        stub.ask("c")
-        start = system.instructions()
-        system.log_exits()
-        system.new_log()
-        stub.ask("D")
-        for name in names:
-            system.expect(name, last_words)
+    with probe.boot(image, Machine(arguments=["-S"])) as system:
+        with system.debugger() as stub:
+            stub.ask(f"Z1,{kernel_entry(build.product('cairn/kernel')):x},1")
+            stub.ask("c")
+            start = system.instructions()
+            system.log_exits()
+            system.new_log()
+        for name, words in last_words.items():
+            system.expect(name, words)
         return system.instructions_at_rest() - start, system.new_log()
 
 
@@ -89,9 +69,9 @@ def measure(build: Build, chosen: Sequence[str]) -> Figures:
     for guests in map(int, chosen):
         print(f"Boot: {guests} guests", file=sys.stderr)
         names = [f"guest{number:02}" for number in range(guests)]
-        image = image_of(build, names)
+        image, ready = image_of(build, names), dict.fromkeys(names, "ready")
         figures.boots[guests] = Spread.of(
-            [count_boot(build, image, names)[0] for _ in range(ROUNDS)]
+            [count_boot(build, image, ready)[0] for _ in range(ROUNDS)]
         )
     return figures
 

@@ -56,6 +56,7 @@ $(call component,$(BUILD)/bench/decisions,test/bench/decisions.cpp)
 # What each suite or group needs, by the first word of --only.
 bench_exits := test/guests/exits test/portal-bench bench/kvm-host guest/vmlinuz guest/lib/modules
 bench_load := test/guests/exits test/wake-bench bench/decisions
+bench_start := guest/vmlinuz guest/initrd.img
 bench_boot := test/guests/exits
 bench_disk := bin/cairn boot/blksvc boot/nvme bench/disk-client.img guest/vmlinuz guest/lib/modules
 bench_net := $(addprefix boot/,netsvc e1000 ixgbe virtio-net) bin/82599-model qemu-11 \
@@ -63,11 +64,11 @@ bench_net := $(addprefix boot/,netsvc e1000 ixgbe virtio-net) bin/82599-model qe
 bench_interrupts := bench/net-generic.img
 bench_trusted := boot/netsvc boot/e1000 bench/net-trusted.img
 bench_drivers := $(addprefix boot/,netsvc e1000 agent) bench/net-generic.img $(bench_disk)
-bench_paths := $(bench_exits) $(bench_load) $(bench_disk) $(bench_net) $(bench_trusted) \
+bench_paths := $(bench_exits) $(bench_load) $(bench_start) $(bench_disk) $(bench_net) $(bench_trusted) \
     $(bench_drivers)
 
 bench_servers := boot/netsvc boot/e1000 bench/servers.img bench/redis-benchmark
-bench_crowd := boot/blksvc boot/netsvc test/guests/platform
+bench_crowd := boot/blksvc boot/netsvc test/guests/platform test/guests/exits guest/initrd.img
 bench_files := $(bench_disk) bench/files.img
 bench_linux := guest/initrd.img
 bench_wake := bench/wake-client.img

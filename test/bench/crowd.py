@@ -15,16 +15,19 @@ import systems
 import workloads
 from cairn.build import Build
 from cairn.image import Module
+from cairn.module_list import trusted_module
+from cairn.trusted_programs import Programs, Trusted
 from counts import Round
 
 OPERATIONS = 1000  # Of all guests together, in the shorter of a round's two boots.
+ANSWERED = "answered\n"
 DISK_SIZE = 64 * 1024
 
 
 @dataclass(frozen=True)
 class Crowd:
     modules: list[Module]
-    clients: list[str]
+    last_words: dict[str, str]  # By guest.
 
 
 def guest(build: Build, name: str, rest: str) -> Module:
@@ -37,11 +40,13 @@ def readers(build: Build, count: int, requests: int) -> Crowd:
     names = [f"reader{number:02}" for number in range(count)]
     rest = f"disk0.image=disk -- reads {requests // count}"
     services = [build.component("blksvc", "blksvc"), Module(disk, "file name=disk")]
-    return Crowd([*services, *(guest(build, name, rest) for name in names)], names)
+    return Crowd(
+        [*services, *(guest(build, name, rest) for name in names)], dict.fromkeys(names, ANSWERED)
+    )
 
 
 def pairs(build: Build, count: int, requests: int) -> Crowd:
-    crowd = Crowd([build.component("netsvc", "network name=lan mode=internal")], [])
+    crowd = Crowd([build.component("netsvc", "network name=lan mode=internal")], {})
     for pair in range(count // 2):
         name, mac = f"client{pair:02}", f"02:00:00:00:00:{pair:02x}"
         crowd.modules.append(
@@ -50,7 +55,20 @@ def pairs(build: Build, count: int, requests: int) -> Crowd:
         crowd.modules.append(
             guest(build, name, f"nic0.network=lan -- net-ping {mac} {2 * requests // count}")
         )
-        crowd.clients.append(name)
+        crowd.last_words[name] = ANSWERED
+    return crowd
+
+
+def bystanders(build: Build, count: int, requests: int) -> Crowd:
+    """One pair, and guests whose trusted programs do nothing."""
+    crowd, programs = pairs(build, 2, requests), Programs(build.product("guest/initrd.img"))
+    programs.add(Trusted("/bin/busybox", listen=("*",)), 0)
+    crowd.modules.append(build.component("netsvc", "network name=outside"))
+    crowd.modules.append(Module(build.product(systems.GUEST), "file name=exits"))
+    for name in (f"idler{number:02}" for number in range(count)):
+        line = f"guest name={name} memory=4M kernel=exits -- sleep"
+        crowd.modules.extend([build.component("vmm", line), trusted_module(name, *programs.merged)])
+        crowd.last_words[name] = "ready"
     return crowd
 
 
@@ -60,18 +78,18 @@ class Workload(workloads.Workload):
     crowd: Callable[[Build, int, int], Crowd]
 
 
-def image_of(build: Build, workload: Workload, requests: int) -> tuple[Path, list[str]]:
+def image_of(build: Build, workload: Workload, requests: int) -> tuple[Path, dict[str, str]]:
     crowd = workload.crowd(build, workload.guests, requests)
     kernel = Module(build.product("test/guests/platform"), "file name=platform")
     modules = [*systems.basics(build), *crowd.modules, kernel]
-    return systems.cairn_image(build, f"crowd-{requests}", modules), crowd.clients
+    return systems.cairn_image(build, f"crowd-{requests}", modules), crowd.last_words
 
 
 def rounds(build: Build, workload: Workload) -> workloads.Rounds:
     images = [image_of(build, workload, times * OPERATIONS) for times in (1, 2)]
     while True:
         (once, fewer), (twice, more) = (
-            boots.count_boot(build, image, clients, "answered\n") for image, clients in images
+            boots.count_boot(build, image, last_words) for image, last_words in images
         )
         yield Round.of(OPERATIONS, twice - once, more - fewer)
 
@@ -96,6 +114,7 @@ GROUP = workloads.Group(
         for name, title, operation, crowd in (
             ("disk", "RAM disks", "read", readers),
             ("net", "Frames between pairs", "exchange", pairs),
+            ("sockets", "Frames beside idle sockets", "exchange", bystanders),
         )
         for guests in (2, 20)
     ],

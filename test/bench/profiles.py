@@ -50,6 +50,12 @@ class Profile:
         """How often string instructions repeat, in any program."""
         return round(self._counts.repeated.total() / self.operations)
 
+    def steps_of(self, mnemonic: str) -> int:
+        """How often Cairn's programs repeat that string instruction, at any width."""
+        steps = instructions(self._counts.repeated).items()
+        total = sum(count for each, count in steps if each.text.startswith(f"rep {mnemonic}"))
+        return round(total / self.operations)
+
     def copies(self, programs: Collection[str]) -> tuple[int, int]:
         """Their bytes and their steps. QEMU passes once more, to find that the count is 0."""
         size = steps = 0

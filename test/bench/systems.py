@@ -94,10 +94,15 @@ def basics(build: Build, console: str = "console") -> list[Module]:
 
 
 def linux_guest_image(
-    build: Build, name: str, services: Sequence[Module], keys: str, linux: Linux
+    build: Build,
+    name: str,
+    services: Sequence[Module],
+    keys: str,
+    linux: Linux,
+    memory: int = GUEST_MEMORY,
 ) -> Path:
     """Cairn with one guest, "linux", which has the keyboard."""
-    guest = f"guest name=linux memory={format_size(GUEST_MEMORY)} kernel=linux initrd=initrd"
+    guest = f"guest name=linux memory={format_size(memory)} kernel=linux initrd=initrd"
     modules = [
         *basics(build, "console attach=linux"),
         *services,
