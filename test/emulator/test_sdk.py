@@ -49,8 +49,8 @@ def printed(*arguments, status=0):
     return session.output
 
 
-def use_as_meant(example):
-    with cairn("run", example, *EDU) as session:
+def use_as_meant(example, command=("run",)):
+    with cairn(*command, example, *EDU) as session:
         session.expect_all(r"\[notes\] Shopping: room for \d+ notes in life 1", ANSWER)
         session.send("milk\ntea\nlist\nquit\n")
         session.expect("[notes] 1. milk\n[notes] 2. tea\n")
@@ -60,6 +60,14 @@ def use_as_meant(example):
 
 def test_the_example_works_and_the_machine_goes_off_with_its_component(example):
     use_as_meant(example)
+
+
+@pytest.mark.long
+def test_a_profile_has_the_users_programs(example, tmp_path):
+    use_as_meant(example, ("profile", "-o", tmp_path / "sdk"))
+    stacks = (tmp_path / "sdk.folded").read_text()
+    for name in ("component notes", "driver edu"):
+        assert f"\n{name};_start;start_component;component_main" in stacks
 
 
 @pytest.mark.long

@@ -29,11 +29,12 @@ def pip_install(venv, *arguments):
     output(*pip, "install", "--no-compile", *arguments)
 
 
-def boot_new_system(venv):
-    """In the current folder."""
+def boot_new_system(venv, command="run"):
+    """In the current folder. Gives the output."""
     output(venv / "bin/cairn", "init")
-    with cairn("run", "system.toml", build=venv) as session:
+    with cairn(command, "system.toml", build=venv) as session:
         session.expect(PROMPT)
         assert shell(session, "uname -s") == "Linux"
         session.send("poweroff\n")
         assert session.wait() == 0
+    return session.output

@@ -31,8 +31,8 @@ def outside(tmp_path, monkeypatch):
     monkeypatch.setenv("CAIRN_BUILD", "absent")
 
 
-def test_a_new_system_boots_to_a_shell(venv):
-    boot_new_system(venv)
+def test_a_new_system_boots_to_a_shell_and_gives_a_profile(venv):
+    assert re.search(r"% +vmm \w+: vmm::", boot_new_system(venv, "profile"))
 
 
 def test_the_other_commands_have_their_files(venv):

@@ -180,15 +180,27 @@ def look_up(image: Path, addresses: Sequence[int]) -> list[list[Place]]:
     return located
 
 
+def functions_at(image: Path, addresses: Sequence[int]) -> Iterator[str]:
+    """By the symbol table, which has whole names, and those of assembly code."""
+    listing = binutil("nm", image, "--numeric-sort", "--print-size", "--demangle", "--", str(image))
+    found = re.findall(r"(?m)^([0-9a-f]{16}) ([0-9a-f]{16} )?(\w) (.*)", listing)
+    # Of several at one address, one with a size is more than a label.
+    symbols = sorted((int(at, 16), size, kind, name) for at, size, kind, name in found)
+    for address in addresses:
+        index = bisect.bisect_right(symbols, address, key=lambda symbol: symbol[0])
+        start, size, kind, name = symbols[index - 1] if index else (0, "", "?", "")
+        is_inside = kind in "tTwW" and (not size or address < start + int(size, 16))
+        yield short_name(name) if is_inside else UNKNOWN_FUNCTION
+
+
 def locate(image: Path, addresses: Sequence[int]) -> list[list[Place]]:
     """For each address, the functions that were inlined there, and then its own."""
     # Given symbols, addr2line names an inlined static function after the one that holds it.
-    # Without them, it has no names for assembly code.
     with tempfile.TemporaryDirectory(prefix="cairn-") as folder:
         bare = Path(folder, "image")
         binutil("objcopy", image, "--strip-all", "--keep-section=.debug_*", str(image), str(bare))
-        pairs = zip(look_up(bare, addresses), look_up(image, addresses), strict=True)
-    return [inlined if len(inlined) > 1 else plain for inlined, plain in pairs]
+        pairs = zip(look_up(bare, addresses), functions_at(image, addresses), strict=True)
+    return [[*inlined, Place(name, own.line)] for (*inlined, own), name in pairs]
 
 
 def describe(backtrace: Backtrace, symbols: Symbols) -> list[str]:

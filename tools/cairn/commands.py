@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import itertools
+import os
 import signal
 import sys
 import tempfile
@@ -19,7 +20,7 @@ from cairn.control import serve_control
 from cairn.ctl import ask, open_line
 from cairn.display import Display
 from cairn.drawing import FORMATS
-from cairn.errors import RefusedError, TimedOutError, printable, quoted
+from cairn.errors import CairnError, RefusedError, TimedOutError, printable, quoted
 from cairn.fitting import fitting_machine, idle_forwards
 from cairn.image import make_image
 from cairn.keyboard import UserLeftError, open_keyboard
@@ -27,7 +28,7 @@ from cairn.keys import schema_text
 from cairn.module_list import compile_report, compile_system, kernel_module
 from cairn.profile_report import Report, report_files
 from cairn.protocol import Request
-from cairn.recording import explain_refusal, record
+from cairn.recording import Recording, explain_refusal, record
 from cairn.session import Session
 from cairn.sizes import format_size
 from cairn.system import System
@@ -68,6 +69,8 @@ def check_is_no_input(option: str, output: Path, system: System) -> None:
 def check_can_create(output: Path) -> None:
     if output.is_dir() or not output.parent.is_dir():
         raise RefusedError(f"-o: cannot create {quoted(output)}; name a file in an existing folder")
+    if not os.access(output.parent, os.W_OK):
+        raise RefusedError(f"-o: cannot write in {quoted(output.parent)}; use a folder of yours")
 
 
 def write_image(
@@ -122,8 +125,7 @@ def profile(options: argparse.Namespace, build: Build) -> int:
     if options.cpu == "intel":
         raise RefusedError("--cpu: Bochs cannot count for a profile; use --cpu amd")
     find_binutil("addr2line")
-    outputs = report_files(options.output)
-    for output in outputs:
+    for output in report_files(options.output):
         check_is_no_input("-o", output, system)
         check_can_create(output)
     with record(build, system) as recording:
@@ -131,17 +133,29 @@ def profile(options: argparse.Namespace, build: Build) -> int:
         options.emulator_arguments = [*recording.arguments, *options.emulator_arguments]
         starts = [] if options.start else [b""]
         try:
-            return run_system(system, options, build, lambda: starts.append(recording.snapshot()))
+            status = run_system(system, options, build, lambda: starts.append(recording.snapshot()))
         except RefusedError as error:
             raise explain_refusal(error) from None
-        finally:  # The timeout, a signal and a crash end a profile like any other.
-            if not starts:
-                print(printable(f"--from: {quoted(options.start)} never came"), file=sys.stderr)
-            elif (counts := recording.counts(starts[0], recording.snapshot())).executed:
-                report = Report(str(system.document.path), counts)
-                report.write(options.output)
-                print("", *report.lines(SHOWN_ROWS), sep="\n")
-                print(printable(f"The flame graph is {outputs[0]}, and all figures lie beside it."))
+        except (CairnError, SystemExit, BrokenPipeError):  # A crash, the timeout or a signal.
+            report_profile(system, options, recording, starts)
+            raise
+        has_profile = report_profile(system, options, recording, starts)
+    return status or (0 if has_profile else RefusedError.status)
+
+
+def report_profile(
+    system: System, options: argparse.Namespace, recording: Recording, starts: list[bytes]
+) -> bool:
+    counts = recording.counts(starts[0], recording.snapshot()) if starts else None
+    if not counts or not counts.executed:
+        cause = "nothing has run" if starts else f"--from: {quoted(options.start)} never came"
+        print(printable(f"{cause}, so there is no profile"), file=sys.stderr)
+        return False
+    report = Report(str(system.document.path), counts)
+    report.write(options.output)
+    files = ", ".join(map(str, report_files(options.output)))
+    print("", *report.lines(SHOWN_ROWS), printable(f"Wrote {files}."), sep="\n")
+    return True
 
 
 def run_system(

@@ -138,20 +138,22 @@ class Recording:
         return Site(OUTSIDE if record.kind == Kind.OUTSIDE else UNRECORDED)
 
     def _program(self, wanted: int, name: str) -> Site:
-        """`name` is one only in a VMM and in a user's component."""
-        for owner, path in self._own.items():
-            if isinstance(owner, Component) and owner.name == name:
-                return Site(f"component {name}", path)
+        """Only a VMM and a user's component have a name at the start of their information."""
         site = self._programs.get(wanted, Site(UNKNOWN))
+        if site.component == "component":  # Several may have one program, or one first page.
+            path = next((own for each, own in self._own.items() if each.name == name), site.program)
+            return Site(f"component {name}", path)
         return site._replace(component=f"vmm {name}") if site.component == "vmm" else site
 
     @functools.cached_property
     def _programs(self) -> dict[int, Site]:
         """By their fingerprints."""
         names = (path.name for path in (self._build.folder / "boot").iterdir())
-        paths = {name: self._build.product(f"cairn/{name}") for name in names}
-        paths |= {f"driver {owner.name}": path for owner, path in self._own.items()}
-        return {fingerprint(path): Site(name, path) for name, path in paths.items()}
+        programs = [(name, self._build.product(f"cairn/{name}")) for name in names]
+        for owner, path in self._own.items():
+            is_component = isinstance(owner, Component)
+            programs.append(("component" if is_component else f"driver {owner.name}", path))
+        return {fingerprint(path): Site(name, path) for name, path in programs}
 
 
 @contextlib.contextmanager
