@@ -158,7 +158,7 @@ void Machine::answer_signals(u64 badges) {
         for_each_sender(
             [&](auto& sender) { batch_deadline_ = std::min(batch_deadline_, sender.deadline()); });
     }
-    badges &= ~(bit(block_badge) | bit(net_badge));
+    badges &= ~(bit(host::own_badge) | bit(block_badge) | bit(net_badge));
     if (!badges)
         return;
     for (assigned::Function* function : std::span(functions_, function_count_))

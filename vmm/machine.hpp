@@ -80,8 +80,8 @@ public:
         return std::min({com1_.deadline(), com2_ ? com2_->deadline() : never, batch_deadline_});
     }
 
-    /// Due with what each wait of vCPU 0 gives. The VMM's own badge stands for all, except
-    /// where that would cost the guest an interrupt.
+    /// Due with what each wait of vCPU 0 gives. The VMM's own badge stands for blksvc's and
+    /// netsvc's, except where that would cost the guest an interrupt.
     void answer_signals(u64 badges);
 
     /// Leaves badges for the next answer_signals(). Only vCPU 0 calls either, so this needs no

@@ -18,7 +18,7 @@ void VirtualCpu::start() {
     state_.overwrite(entry_state | State::tsc_offset).tsc_offset = tsc_offset();
     clear_events();
     if (number_ == 0)  // A signal from before the vCPU existed has recalled nothing.
-        machine_.answer_signals(bit(host::own_badge));
+        machine_.answer_signals(bit(host::own_badge) | bit(console_badge));
     else
         activity_ = Activity::awaiting_startup;
     attend();

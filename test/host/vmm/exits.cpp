@@ -397,7 +397,7 @@ TEST_CASE("only a guest that manages has a COM2, on the second channel and IRQ 3
 TEST_CASE("root's signal presses the power button once for each new count") {
     Rig rig;
     auto pressed = [&] {
-        rig.signalled = true;
+        rig.badges |= bit(root_badge);
         rig.exit(Exit::recall);
         bool status = rig.in(0x601) & 1;
         rig.out(0x601, 1);

@@ -162,13 +162,13 @@ u32 Player::take_event() {
 std::string Rig::take_output(unsigned channel) {
     u8 buffer[page_size];
     size_t count = RingReader(channels[channel].output, NoSignal{}).read(buffer);
-    signalled = true;
+    badges |= bit(console_badge);
     return {buffer, buffer + count};
 }
 
 void Rig::type(std::string_view text, unsigned channel) {
     RingWriter(channels[channel].input, NoSignal{}).write(bytes_of(text));
-    signalled = true;
+    badges |= bit(console_badge);
 }
 
 }  // namespace cairn::vmm::test
@@ -195,7 +195,8 @@ u64 wait(unsigned cpu, u64 deadline) {
             rig.now = deadline;
         else if (player.meanwhile)
             player.meanwhile();
-        if ((deadline == never && !player.signalled) || player.sleeps > player.max_sleeps)
+        if ((deadline == never && !player.signalled && !player.badges) ||
+            player.sleeps > player.max_sleeps)
             throw test::Asleep{};
     }
     rig.playing = &player;
