@@ -27,6 +27,7 @@ static struct {
 } requests;
 
 static u32 events_consumed;
+static u32 new_work, backlog;  ///< In the batch of events at hand, and in the last that had any.
 
 static u32 padded(u32 size) {
     return ALIGN(size, CAIRN_RECORD_ALIGNMENT);
@@ -52,6 +53,7 @@ void cairn_lock(void) {
 void cairn_unlock(void) {
     struct cairn_ring* ring = &cairn_channel->requests;
     const bool is_urgent = requests.is_urgent;
+    const u32 signal = is_urgent ? CAIRN_NOW : CAIRN_SOON | backlog << CAIRN_BACKLOG_SHIFT;
     bool must_signal = false;
 
     if (requests.has_news) {
@@ -69,7 +71,7 @@ void cairn_unlock(void) {
 
     // Netsvc may run in this vCPU's place, so no other vCPU must be left spinning.
     if (must_signal)
-        cairn_device_signal(is_urgent ? CAIRN_NOW : CAIRN_SOON);
+        cairn_device_signal(signal);
 }
 
 static bool fits(u32 size) {
@@ -104,6 +106,10 @@ void cairn_commit_request(u32 size, enum cairn_urgency urgency) {
 void cairn_commit_quietly(u32 size) {
     requests.produced += padded(size);
     virt_store_release(&cairn_channel->requests.produced.index, requests.produced);
+}
+
+void cairn_note_work(void) {
+    backlog = ++new_work;
 }
 
 void cairn_resume_later(void) {
@@ -165,8 +171,9 @@ static int take_events(u32 end) {
 static bool serve_events(void) {
     struct cairn_ring* ring = &cairn_channel->events;
     const u32 start = events_consumed;
-    const int error = take_events(virt_load_acquire(&ring->produced.index));
 
+    new_work = 0;
+    const int error = take_events(virt_load_acquire(&ring->produced.index));
     if (error == -ENOMEM) {
         cairn_resume_later();
     } else if (error) {

@@ -25,6 +25,9 @@ void cairn_commit_request(u32 size, enum cairn_urgency urgency);
 /// For one that is worth no signal. Netsvc finds it in its next turn, whatever causes that.
 void cairn_commit_quietly(u32 size);
 
+/// The event at hand gives a program something to answer. The VMM sizes its batches by that.
+void cairn_note_work(void);
+
 /// Has `cairn_resume` run again after a pause.
 void cairn_resume_later(void);
 

@@ -121,8 +121,8 @@ void cairn_device_command(struct cairn_command* command) {
     barrier();
 }
 
-void cairn_device_signal(enum cairn_urgency urgency) {
-    write_register(CAIRN_REGISTER_SIGNAL, urgency);
+void cairn_device_signal(u32 signal) {
+    write_register(CAIRN_REGISTER_SIGNAL, signal);
 }
 
 void cairn_device_listen(struct tasklet_struct* tasklet) {

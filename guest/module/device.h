@@ -16,7 +16,7 @@ void cairn_device_exit(void);
 /// Runs a command that starts a page of the kernel's linear map. Does not sleep.
 void cairn_device_command(struct cairn_command* command);
 
-void cairn_device_signal(enum cairn_urgency urgency);
+void cairn_device_signal(u32 signal);
 
 /// Has netsvc's signals schedule the tasklet. With null, waits until none does any more.
 struct tasklet_struct;

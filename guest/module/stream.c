@@ -69,13 +69,14 @@ static u32 fill_outbox(struct cairn_outbox* outbox, struct iov_iter* from, u32 s
 /// Whether what is unannounced waits for more, which the sender has promised: until it fills a
 /// segment, or in the middle of an older kernel's splice, which goes page by page.
 static bool is_corked(const struct cairn_socket* self, int flags) {
-    u32 enough = flags & MSG_MORE || self->options[CAIRN_TCP_CORK] ? self->stream.segment_size : 0;
+    const u32 size = cairn_outbox_unannounced(&self->stream.outbox);
 
 #ifdef MSG_SENDPAGE_NOTLAST
     if (flags & MSG_SENDPAGE_NOTLAST)
-        enough = CAIRN_MAX_SEND;
+        return size < CAIRN_MAX_SEND;
 #endif
-    return cairn_outbox_unannounced(&self->stream.outbox) < enough && is_writable(self);
+    return (flags & MSG_MORE || self->options[CAIRN_TCP_CORK]) &&
+           size < self->stream.segment_size && is_writable(self);
 }
 
 static int send_stream(struct cairn_socket* self, struct msghdr* message, long timeout) {
@@ -202,6 +203,8 @@ int cairn_stream_take_data(struct cairn_socket* self, const u8* bytes, u32 size)
             return -ENOMEM;
         __skb_queue_tail(&sk->sk_receive_queue, last);
     }
+    if (!stream->unread)
+        cairn_note_work();
     stream->credit -= size;
     stream->unread += size;
     sk->sk_data_ready(sk);

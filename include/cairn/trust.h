@@ -24,7 +24,7 @@ enum cairn_register {
     CAIRN_REGISTER_VERDICTS = 0x10,  ///< That of the `cairn_verdicts`, which are read-only.
 
     // To write.
-    CAIRN_REGISTER_SIGNAL = 0x14,   ///< A `cairn_urgency`.
+    CAIRN_REGISTER_SIGNAL = 0x14,   ///< A `cairn_urgency`, and a backlog.
     CAIRN_REGISTER_COMMAND = 0x18,  ///< Runs the `cairn_command` at the start of this page frame.
     CAIRN_REGISTER_RESET = 0x1c,    ///< Forgets all processes, and has netsvc forget all sockets.
 };
@@ -33,6 +33,10 @@ enum cairn_urgency {
     CAIRN_NOW,   ///< Also passes on a signal that is being held back.
     CAIRN_SOON,  ///< May be held back for 100 µs, or until a vCPU halts, so that a batch forms.
 };
+
+/// The bits from here on may say how many streams last got something to read at once. If those are
+/// many, CAIRN_SOON may be held back for up to 1 ms.
+enum { CAIRN_BACKLOG_SHIFT = 8 };
 
 /// Only the VMM writes these, and root when that has ended. The guest and netsvc read them.
 struct cairn_verdicts {

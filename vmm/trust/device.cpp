@@ -66,7 +66,10 @@ void Device::write_register(unsigned, u64 offset, unsigned size, u64 value) {
     if (size != sizeof(u32))
         return;
     switch (offset) {
-    case CAIRN_REGISTER_SIGNAL: return value == CAIRN_SOON ? signal_soon() : signal_now();
+    case CAIRN_REGISTER_SIGNAL:
+        return value % bit(CAIRN_BACKLOG_SHIFT) == CAIRN_SOON
+                   ? signal_soon(u32(value >> CAIRN_BACKLOG_SHIFT))
+                   : signal_now();
     case CAIRN_REGISTER_COMMAND: return run_command({value * page_size});
     case CAIRN_REGISTER_RESET: judge_.reset(); return signal_now();
     default: return;
@@ -85,8 +88,9 @@ void Device::write_register(unsigned, u64 offset, unsigned size, u64 value) {
 // The guest signals only a netsvc that sleeps, and only once. So while that signal is held back, it
 // goes on without exits, and only its ring tells how fast it sends.
 
-void Device::signal_soon() {
+void Device::signal_soon(u32 backlog) {
     is_holding_ = true;
+    batching_.note_backlog(backlog);
     if (batching_.is_on())
         return;
     stride_ = std::max(take_progress(), 1U);
@@ -98,18 +102,19 @@ void Device::signal_soon() {
 /// The guest is about to wait, so whatever it has sent was no stream.
 void Device::signal_now() {
     is_holding_ = true;
-    note_halt();
+    batching_.stop();
+    pass_on();
 }
 
 void Device::note_halt() {
-    batching_.stop();
+    batching_.note_halt(batching_.is_on() ? take_notifications() : 0);
     pass_on();
 }
 
 void Device::advance(u64 now) {
     if (now < deadline())
         return;
-    u32 notifications = u32((u64{take_progress()} + stride_ - 1) / stride_);
+    u32 notifications = take_notifications();
     pass_on();
 
     // Netsvc may have run in the guest's place, and that must not count against the guest's pace.
@@ -119,6 +124,10 @@ void Device::advance(u64 now) {
 void Device::pass_on() {
     if (std::exchange(is_holding_, false))
         host::signal_net(0);
+}
+
+u32 Device::take_notifications() {
+    return u32((u64{take_progress()} + stride_ - 1) / stride_);
 }
 
 u32 Device::take_progress() {

@@ -30,9 +30,10 @@ private:
     void write_register(unsigned bar, u64 offset, unsigned size, u64 value) override;
 
     void run_command(GuestPhysical address);
-    void signal_soon();
+    void signal_soon(u32 backlog);
     void signal_now();
     void pass_on();
+    u32 take_notifications();  ///< Those that the guest would have made since the last look.
     u32 take_progress();
 
     GuestMemory& memory_;

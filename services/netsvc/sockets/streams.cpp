@@ -268,7 +268,8 @@ void Streams::drive(Socket& socket, tcp_pcb& pcb) {
             write(socket, pcb);
         if (stream.is_shut_down && stream.outgoing.fresh == 0 && !stream.wants_reset)
             write_end(socket, pcb);
-        tcp_output(&pcb);
+        if (pcb.unsent || pcb.flags & TF_ACK_NOW)
+            tcp_output(&pcb);
     }
     if (stream.wants_reset)
         abort(socket, Errno::reset, stream.phase == Phase::connected);

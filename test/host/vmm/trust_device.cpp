@@ -163,13 +163,13 @@ struct Sending : Vault {
             shared->requests.produced.awake = 0;
         if (shared->requests.produced.publish(shared->requests.produced.index + 128)) {
             waiting_since = now;
-            write(CAIRN_REGISTER_SIGNAL, CAIRN_SOON);
+            write(CAIRN_REGISTER_SIGNAL, CAIRN_SOON | backlog << CAIRN_BACKLOG_SHIFT);
         }
     }
 
     bool is_held() const { return heard == net_signals; }
 
-    unsigned heard = net_signals, unserved = 0;
+    unsigned heard = net_signals, unserved = 0, backlog = 0;
     u64 waiting_since = 0;
 };
 
@@ -191,6 +191,20 @@ TEST_CASE_FIXTURE(Sending, "a stream shares its signals, and none waits for more
         CHECK_THROWS_AS(Rig::run(Exit::halt, {0xf4}), Asleep);
     }
     CHECK(net_signals == heard + 1);
+}
+
+TEST_CASE_FIXTURE(Sending, "slow answers share signals if there are many, and wait at most 1 ms") {
+    for (int count = 0; count < 100; ++count) {
+        send_after(40 * microsecond);
+        REQUIRE(!is_held());
+    }
+    backlog = 1'000'000;
+    unsigned before = net_signals;
+    for (int count = 0; count < 200; ++count) {
+        send_after(40 * microsecond);
+        REQUIRE((!is_held() || guest.deadline <= waiting_since + 1000 * microsecond));
+    }
+    CHECK(net_signals - before < 20);
 }
 
 TEST_CASE_FIXTURE(Sending, "a guest that waits for answers is not held back") {

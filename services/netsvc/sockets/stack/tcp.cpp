@@ -180,7 +180,7 @@ bool Tcp::take_predicted(Connection& connection, Bytes segment) {
     return true;
 }
 
-bool Tcp::drain_loopback() {
+[[gnu::noinline]] bool Tcp::deliver_looped() {
     while (looped_ && loop_credit_ > 0) {
         Envelope envelope = *static_cast<Envelope*>(looped_->payload);
         pbuf* segment = std::exchange(looped_, envelope.next);
@@ -281,7 +281,6 @@ void Tcp::follow_up(Connection& connection, tcp_state before, u32 acknowledged, 
         pcb.nrtx = 0;
         pcb.rto = ticks_per_second;
     }
-
     widen_congestion_window(pcb, before < ESTABLISHED, acknowledged);
 
     if (!pcb.unsent) {
@@ -379,6 +378,8 @@ bool Tcp::send(const tcp_pcb* sender, const pbuf& segment, const Heading& headin
 
 /// If this fails with nothing under way, lwIP's timer tries again.
 bool Tcp::loop(const pbuf& segment, const Heading& heading, bool may_wait) {
+    if (segment.tot_len > loopback_mtu) [[unlikely]]
+        return true;  // It was made for a NIC, and the peer's address has become the machine's.
     if (may_wait && looped_ && (looped_size_ >= max_looped_size || space_.arena.is_tight()))
         return false;
     pbuf* copy = pbuf_alloc(PBUF_RAW, u16(sizeof(Envelope) + segment.tot_len), PBUF_RAM);

@@ -32,7 +32,7 @@ public:
     void take_error(const Ends& ends, std::optional<u32> sequence, Errno error, u32 mtu);
 
     void start_turn();
-    [[nodiscard]] bool drain_loopback();
+    [[nodiscard]] bool drain_loopback() { return !looped_ || deliver_looped(); }
 
     /// Lets the connections that wait for the uplink send, each in its turn.
     void resume() {
@@ -78,6 +78,7 @@ private:
 
     bool take_predicted(Connection& connection, Bytes segment);
     void deliver(Connection* connection, const Ends& ends, pbuf* segment, bool is_looped);
+    bool deliver_looped();
     bool outlasts(Connection& waiting, const net::TcpHeader& header, bool is_looped);
     void follow_up(Connection& connection, tcp_state before, u32 acknowledged, bool is_looped);
 
