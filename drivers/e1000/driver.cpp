@@ -13,6 +13,9 @@ constexpr u32 sentinel_size = 4;
 /// With a context and a sentinel.
 constexpr u32 max_descriptors = (net::max_frame_size + max_piece_size - 1) / max_piece_size + 2;
 
+/// So many received frames are worth a read of a register to save an interrupt.
+constexpr u32 burst = 4;
+
 constexpr u64 flush_timeout = 100 * Waiter::millisecond;
 
 /// What the NIC wrote before it, such as the frame, is read afterwards.
@@ -69,7 +72,21 @@ Outcome<u64> Driver::serve() {
 
 // Receiving.
 
+/// All frames of a burst but the first have asked for an interrupt that would find nothing to do.
 bool Driver::receive() {
+    u32 count = take_received();
+    if (count >= burst && chip_.has_interrupt()) {
+        platform_.write(interrupts::causes, interrupts::received);
+        platform_.read(status::offset);  // A frame whose cause that write clears is in RAM by now.
+        take_received();
+    }
+    has_heard_ |= count != 0;
+    lend_slots();
+    return count != 0;
+}
+
+/// Returns how many descriptors the NIC has filled.
+u32 Driver::take_received() {
     using namespace received;
     nic::Inbound& in = port_.in;
     u32 lent = in.lent();
@@ -83,10 +100,7 @@ bool Driver::receive() {
         else
             in.add_piece(u16(word));
     }
-    bool has_received = in.lent() != lent;
-    has_heard_ |= has_received;
-    lend_slots();
-    return has_received;
+    return lent - in.lent();
 }
 
 void Driver::lend_slots() {

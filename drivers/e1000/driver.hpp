@@ -27,6 +27,7 @@ private:
     static_assert(sizeof(Rings) <= DriverStart::dma_size);
 
     bool receive();
+    u32 take_received();
     void lend_slots();
 
     bool transmit();

@@ -107,6 +107,25 @@ TEST_CASE("only an 82574 with MSI-X uses its vector") {
     CHECK((nic.receive().size() == 1 && nic.interrupts == 0));
 }
 
+TEST_CASE(
+    "a burst costs an 82574 one interrupt, and a frame whose cause is cleared is not missed") {
+    E1000 nic(true);
+    nic.bring_up();
+    nic.interrupts = 0;
+    for (u8 count = 0; count < 8; ++count)
+        nic.hear(pattern(60, count));
+    bool has_raced = false;
+    nic.on_read = [&](unsigned, u32, u32&) {
+        if (std::exchange(has_raced, true))
+            return;
+        nic.hear(pattern(60, 8));
+        nic.registers[E1000::icr] = 0;  // The driver's posted write arrives only now.
+    };
+    nic.settle();
+    CHECK(nic.receive().size() == 9);
+    CHECK(nic.interrupts == 1);
+}
+
 TEST_CASE("an 82574 with ASPM gets a warning") {
     E1000 nic(true);
     nic.start.configuration[0xa1] = 0xe0;
