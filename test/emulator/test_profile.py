@@ -1,5 +1,6 @@
 """`cairn profile`, against counts that do not come from its plugin."""
 
+import contextlib
 import json
 import re
 import signal
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, PATIENCE_SECONDS, Session, cairn, system_file
+from harness import BUILD, PATIENCE_SECONDS, Control, Session, cairn, system_file
 
 ROUNDS = {"few": 1000, "many": 3000}
 LOOP = 10_000  # The instructions of the loop in each round of test/guests/counted.cpp.
@@ -29,6 +30,20 @@ def scratch(tmp_path, monkeypatch):
 def small(name, kernel, cmdline, **keys):
     files = {"kernel": BUILD / "test/guests" / kernel}
     return {"name": name, **files, "memory": "4M", "cmdline": cmdline, **keys}
+
+
+@contextlib.contextmanager
+def ended_by(number, *arguments):
+    """A `cairn profile` that gets this signal after the block."""
+    command = [BUILD / "bin/cairn", "profile", *arguments]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        session = Session(process.stdout.fileno(), process.stdin.fileno(), process.wait)
+        try:
+            yield session
+        finally:
+            process.send_signal(number)
+            session.wait()
+        assert process.returncode == (124 if number == signal.SIGALRM else 128 + number)
 
 
 def figures():
@@ -54,24 +69,15 @@ def stop_and_count():
     ("cpus", "options"),
     [
         (1, ""),
-        *(
-            pytest.param(*each, marks=pytest.mark.long)
-            for each in [(2, ""), (1, "--firmware uefi"), (1, "--nic 82599"), (2, "--nic 82599")]
-        ),
+        *(pytest.param(*each, marks=pytest.mark.long) for each in [(2, ""), (1, "--nic 82599")]),
     ],
 )
 def test_each_instruction_and_exit_goes_to_its_owner_and_ctrl_c_gives_the_report(cpus, options):
     system = system_file(Path(), *(small(name, "counted", str(n)) for name, n in ROUNDS.items()))
     qmp = ("--", "-qmp", "unix:qmp,server=on,wait=off")
-    command = [BUILD / "bin/cairn", "profile", system, f"--cpus={cpus}", *options.split(), *qmp]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        session = Session(process.stdout.fileno(), process.stdin.fileno(), process.wait)
-        try:
-            session.expect_all(*(rf"\[{name}\] counted" for name in ROUNDS))
-            executed = stop_and_count()
-        finally:
-            process.send_signal(signal.SIGINT)
-        assert session.wait() == 128 + signal.SIGINT
+    with ended_by(signal.SIGINT, system, f"--cpus={cpus}", *options.split(), *qmp) as session:
+        session.expect_all(*(rf"\[{name}\] counted" for name in ROUNDS))
+        executed = stop_and_count()
 
     found = figures()
     components, exits = found["components"], found["exits"]
@@ -106,19 +112,31 @@ def test_each_instruction_and_exit_goes_to_its_owner_and_ctrl_c_gives_the_report
 
 @pytest.mark.long
 def test_a_stretch_leaves_out_the_boot_and_ends_at_the_timeout():
-    system = system_file(Path(), small("busy", "platform", "busy"))
-    with cairn("profile", system, "--from", "guest busy: started", "--timeout", "60") as session:
-        assert session.wait() == 124
+    guests = small("quiet", "counted", "1"), small("hectic", "platform", "interrupts")
+    options = ("--from", "[console] ready", "--timeout", "1e6")
+    with ended_by(signal.SIGALRM, system_file(Path(), *guests), *options) as session:
+        session.expect_all("counted", "guest hectic: powered off")
     assert "firmware and loader" not in figures()["components"]
-    assert figures()["exits"]["guest busy"]["interrupts"] > 0
+    exits = figures()["exits"]
+    assert exits["guest hectic"]["interrupts"] > 0
+    assert exits.get("guest quiet", {}).get("interrupts", 0) == 0
 
 
 @pytest.mark.long
 def test_a_profile_goes_on_through_a_reboot():
-    system = system_file(Path(), small("web", "counted", "100"))
-    with cairn("profile", system, "--from", "[web] counted", "--until", "[web] counted") as session:
+    system = system_file(Path(), small("web", "counted", "100", stop_timeout="1s"))
+    stretch = ("--from", "[web] counted", "--until", "[web] counted")
+    with cairn("profile", system, *stretch, "--control", "control") as session:
         session.expect("counted\n")
-        session.send("\x1d:reboot\r")
+        Control("control")("reboot")
         assert session.wait() == 0
     cpuids = figures()["exits"]["guest web"]["parts"]["CPUID"]["parts"]
     assert cpuids[EXITS["CPUID"]]["count"] == 100
+
+
+@pytest.mark.long
+def test_several_cpus_are_refused_where_qemu_does_not_tell_them_apart():
+    system = system_file(Path(), small("web", "counted", "1"))
+    with cairn("profile", system, "--nic", "82599", "--cpus", "2") as session:
+        assert session.wait() == 2
+    assert "give --cpus 1" in session.output

@@ -168,6 +168,4 @@ def explain_refusal(error: RefusedError) -> RefusedError:
     complaints = [line for line in error.args[1:] if "plugin" in line]
     if not complaints:
         return error
-    return RefusedError(
-        "this QEMU cannot count for a profile; use one with plugins, such as Debian's:", *complaints
-    )
+    return RefusedError("this QEMU cannot count for a profile, which takes a plugin:", *complaints)

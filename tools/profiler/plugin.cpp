@@ -77,7 +77,7 @@ struct Cpu {
 
 class Profiler {
 public:
-    explicit Profiler(std::span<Record> file) : records_(file) {}
+    Profiler(std::span<Record> file, size_t cpus) : records_(file), cpus_(cpus) {}
 
     void translate(qemu::Translation* translation);
 
@@ -106,7 +106,7 @@ private:
     Record& outside_ = records_.child(records_.top(), Kind::outside);
     qemu::Tally tally_;
     std::deque<Block> blocks_;
-    std::deque<Cpu> cpus_{1};
+    std::vector<Cpu> cpus_;
     unsigned running_ = 0;
     std::unordered_map<u64, Stack> threads_;  ///< By the address of the kernel's object.
 };
@@ -164,8 +164,6 @@ bool Profiler::follows_exit(const Block& block) const {
 
 void Profiler::begin_block(unsigned number, Block& block) {
     count_block();
-    if (number >= cpus_.size())
-        cpus_.resize(number + 1);
     running_ = number;
     Cpu& cpu = cpus_[number];
     cpu.repeats = cpu.block && cpu.block->ends_repeated && cpu.block->last_address == block.address;
@@ -182,7 +180,7 @@ void Profiler::begin_block(unsigned number, Block& block) {
 }
 
 void Profiler::count_block() {
-    u64 begun = tally_.take(running_);
+    u64 begun = tally_.take();
     Cpu& cpu = cpus_[running_];
     if (!begun || !cpu.block)
         return;
@@ -338,17 +336,20 @@ extern "C" {
 
 int qemu_plugin_version = qemu::version;
 
-int qemu_plugin_install(u64 plugin, const void*, int count, char** arguments) {
+int qemu_plugin_install(u64 plugin, const qemu::Information* machine, int count, char** arguments) {
     constexpr std::string_view option = "records=";
     if (!qemu::can_read_memory())
         return refuse("this QEMU does not let it read memory");
+    if (machine->most_cpus > 1 && !qemu::tells_cpus_apart())
+        return refuse("this QEMU does not tell it CPUs apart; give --cpus 1");
     if (count != 1 || !std::string_view(arguments[0]).starts_with(option))
         return refuse("it takes one argument, records=FILE");
     std::span file = map_records(arguments[0] + option.size());
     if (file.empty())
         return refuse("it cannot map its file");
 
-    profiler = new Profiler(file);  // Never freed: QEMU's CPUs may run while it exits.
+    profiler = new Profiler(
+        file, size_t(machine->most_cpus));  // Never freed: QEMU's CPUs may run while it exits.
     qemu::on_translation(plugin, [](qemu::Translation* code) { profiler->translate(code); });
     qemu::on_flush(plugin, [] { profiler->forget_blocks(); });
     return 0;

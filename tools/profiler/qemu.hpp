@@ -30,6 +30,13 @@ struct Function {
     Signature* pointer;
 };
 
+struct Information {
+    const char* target;
+    int oldest_version, newest_version;
+    bool emulates_system;
+    int cpus, most_cpus;
+};
+
 /// A number for each CPU, which translated code can add to.
 struct Score {
     void* board;
@@ -85,6 +92,11 @@ inline bool can_read_memory() {
     return version == 1 ? raw::find_cpu && raw::access_memory : raw::read_memory && raw::new_array;
 }
 
+/// Later versions build the CPU's number into a translation, although all CPUs share it.
+inline bool tells_cpus_apart() {
+    return version == 1;
+}
+
 /// In the address space of `cpu`, which must be the one that runs. Zeroes where nothing is mapped.
 template <typename T>
 T read(unsigned cpu, u64 address) {
@@ -121,10 +133,8 @@ public:
             raw::add_to_word(instruction, add, &shared_, 1);
     }
 
-    /// Those since the last call. No other CPU may have run since.
-    u64 take(unsigned cpu) {
-        return std::exchange(board_ ? *raw::find_score(board_, cpu) : shared_, 0);
-    }
+    /// Those since the last call. A board has only one CPU.
+    u64 take() { return std::exchange(board_ ? *raw::find_score(board_, 0) : shared_, 0); }
 
 private:
     void* board_ = version == 1 ? nullptr : raw::new_board(sizeof(u64));
