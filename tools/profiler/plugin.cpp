@@ -225,10 +225,13 @@ void Profiler::count_on_stack(Stack& stack, Block& block, u64 begun, bool repeat
 
 void Profiler::follow(Stack& stack, const Block& block, Transfer transfer) {
     stack.after_syscall = transfer == Transfer::syscall ? block.end() : 0;
-    if (transfer == Transfer::call && stack.depth++ < max_depth)
-        stack.frame = &records_.child(*stack.frame, Kind::call, block.last_address);
-    if (transfer == Transfer::ret && stack.depth && --stack.depth < max_depth)
-        stack.frame = &records_.parent(*stack.frame);
+    if (transfer == Transfer::call) {
+        if (stack.depth++ < max_depth)
+            stack.frame = &records_.child(*stack.frame, Kind::call, block.last_address);
+    } else if (transfer == Transfer::ret && stack.depth) {
+        if (--stack.depth < max_depth)
+            stack.frame = &records_.parent(*stack.frame);
+    }
 }
 
 Stack* Profiler::find_stack(unsigned number, Block& block) {
