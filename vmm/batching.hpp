@@ -1,4 +1,4 @@
-// When a device should poll for what a guest sends to netsvc, rather than act on each notification.
+// When a device should poll for what a guest sends, rather than act on each notification.
 #pragma once
 
 #include <algorithm>
@@ -6,9 +6,9 @@
 
 namespace cairn::vmm {
 
-/// A notification costs an exit, a turn of netsvc and of a driver, and an interrupt, and the guest
-/// stands still meanwhile, so no batch forms by itself. Polling begins when a guest sends in a
-/// stream, or with its first notification if its last halt ended one. It goes on until the guest
+/// A notification costs an exit, a turn of a service and of a driver, and an interrupt, and the
+/// guest stands still meanwhile, so no batch forms by itself. Polling begins when a guest sends in
+/// a stream, or with its first notification if its last halt ended one. It goes on until the guest
 /// has fallen an interval behind the pace that it had before, as one does that waits for answers.
 /// That guest is then left alone for a while. Times are the host's TSC.
 class Batching {
@@ -48,12 +48,20 @@ public:
             return schedule(now);
         stop();
         if (!keeps_pace && notifications != 0)
-            rested_at_ = now + intervals_of_rest * interval_;
+            rest(now);
     }
+
+    /// Whether polling has not paid yet, with these `notifications` since the last poll.
+    bool has_gathered_little(u32 notifications) const {
+        return is_on() && gathered_ + notifications < gaps_in_a_stream;
+    }
+
+    /// Keeps polling from beginning for a while.
+    void rest(u64 now) { rested_at_ = now + intervals_of_rest * interval_; }
 
     /// Ends polling. `notifications` are as for a poll.
     void note_halt(u32 notifications) {
-        if (uses_of_gap_ == 0 || (is_on() && gathered_ + notifications < gaps_in_a_stream))
+        if (uses_of_gap_ == 0 || has_gathered_little(notifications))
             stop();
         deadline_ = never;
         streak_ = backlog_ = 0;

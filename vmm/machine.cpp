@@ -2,7 +2,6 @@
 
 #include "lib/log.hpp"
 #include "vmm/ahci/controller.hpp"
-#include "vmm/virtio/disk.hpp"
 #include <new>
 
 namespace cairn::vmm {
@@ -48,9 +47,10 @@ bool Machine::attach_disks(std::span<const GuestDisk> grants) {
                 controller = &ahci::Controller::create_beside_port(grant);
             disks_[number] = &controller->add_port(memory, grant, number);
         } else {
-            auto* disk = new (grant.storage.bytes().data()) virtio::Disk(memory, grant, number);
+            auto* disk = new (grant.storage.bytes().data())
+                virtio::Disk(memory, grant, number, origin.tsc_hz);
             chipset.pci().attach(platform::slot::disks + number, *disk);
-            disks_[number] = disk;
+            disks_[number] = virtio_disks_[virtio_disk_count_++] = disk;
         }
     }
     if (controller)

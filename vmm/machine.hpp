@@ -5,11 +5,11 @@
 #include "vmm/backend/device.hpp"
 #include "vmm/bios/bios.hpp"
 #include "vmm/cpu/paravirtual_clock.hpp"
-#include "vmm/disk/drive.hpp"
 #include "vmm/host.hpp"
 #include "vmm/lock.hpp"
 #include "vmm/serial_link.hpp"
 #include "vmm/trust/device.hpp"
+#include "vmm/virtio/disk.hpp"
 #include "vmm/virtio/entropy.hpp"
 #include "vmm/virtio/nic.hpp"
 
@@ -116,8 +116,10 @@ public:
     ParavirtualClock clock;
 
 private:
-    /// The devices that batch what the guest sends to netsvc.
+    /// The devices that batch what the guest sends to a service.
     void for_each_sender(auto visit) {
+        for (virtio::Disk* disk : std::span(virtio_disks_, virtio_disk_count_))
+            visit(*disk);
         for (virtio::Nic* nic : std::span(nics_, nic_count_))
             visit(*nic);
         if (trust_)
@@ -136,10 +138,11 @@ private:
     u64 batch_deadline_ = never;  ///< No later than any sender's.
     std::optional<Ending> ending_;
     Lock<host::LockSemaphore> lock_;
-    unsigned disk_count_ = 0, nic_count_ = 0, function_count_ = 0;
+    unsigned disk_count_ = 0, virtio_disk_count_ = 0, nic_count_ = 0, function_count_ = 0;
 
     /// Each lives in its grant's storage.
     Drive* disks_[max_guest_disks] = {};
+    virtio::Disk* virtio_disks_[max_guest_disks] = {};
     virtio::Nic* nics_[max_guest_nics] = {};
     assigned::Function* functions_[max_guest_functions] = {};
     trust::Device* trust_ = nullptr;

@@ -104,7 +104,8 @@ private:
 
     /// All that it takes to send a part again.
     struct Part {
-        u64 offset, size;
+        u64 offset;
+        u32 size;
         BufferCursor cursor;
         WindowSlots::Run room;  ///< Empty unless the data is copied.
         u8 job;                 ///< `no_job` if that was dropped.
@@ -171,7 +172,7 @@ private:
         if (room.count != 0)
             state_.slots.claim(room);
 
-        Part& part = state_.parts[*tag] = {job.offset, size, job.cursor, room, number};
+        Part& part = state_.parts[*tag] = {job.offset, u32(size), job.cursor, room, number};
         job.cursor = fill(client_.request(*tag), part);
         client_.submit(*tag);
         ++job.parts;

@@ -13,9 +13,9 @@ bool has_status_byte(const GuestMemory& memory, const Chain& chain) {
 
 }  // namespace
 
-Disk::Disk(GuestMemory& memory, const GuestDisk& grant, unsigned number)
+Disk::Disk(GuestMemory& memory, const GuestDisk& grant, unsigned number, u64 tsc_hz)
     : Device(memory, {2, 0x01'80'00, 1, sizeof(disk::Configuration)}, Text<16>("disk{}", number)),
-      JobRunner(memory, grant, number) {
+      JobRunner(memory, grant, number), batching_(tsc_hz) {
     for (u32 index = 0; index < disk::serial_size && grant.serial[index]; ++index)
         serial_[index] = grant.serial[index];
     abandon();
@@ -56,10 +56,46 @@ u64 Disk::read_device_configuration(u32 offset, unsigned size) {
 }
 
 void Disk::serve(unsigned /*queue*/) {
+    if (batching_.note_notification(host::now())) [[unlikely]] {
+        set_polled(0, true);
+        mute(0);
+        host::wake(0);
+    }
+    advance();
+    taken_ = 0;
+}
+
+void Disk::advance(u64 now) {
+    if (now < deadline())
+        return;
+    // The streak that gave the pace may have held none of the guest's work on answers.
+    batching_.note_poll(now, gather() * 3 / 2);
+    if (!batching_.is_on())
+        resume_notifications();
+}
+
+/// Sends what has come without a notification, and returns how much that was.
+u32 Disk::gather() {
+    advance();
+    return std::exchange(taken_, 0);
+}
+
+/// A guest with one request at a time seems to send a stream if a fast disk spares it all halts.
+[[gnu::noinline]] void Disk::end_stream() {
+    u32 count = gather();
+    if (batching_.has_gathered_little(count))
+        batching_.rest(host::now());
+    batching_.note_halt(count);
+    resume_notifications();
+}
+
+void Disk::resume_notifications() {
+    set_polled(0, false);
     advance();
 }
 
 void Disk::abandon() {
+    batching_.stop();
     drop_jobs();
     unused_.count = 0;
     for (u8 number = disk_job_count; number-- > 0;)
@@ -75,6 +111,7 @@ u8 Disk::next_job() {
             fail("a request has no byte in RAM for its status");
             return no_job;
         }
+        ++taken_;
         u8 number = unused_.pop();
         if (decode(job))
             return number;

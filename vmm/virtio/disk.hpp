@@ -1,6 +1,7 @@
 // virtio-blk (Virtio 1.2, section 5.2).
 #pragma once
 
+#include "vmm/batching.hpp"
 #include "vmm/disk/runner.hpp"
 #include "vmm/virtio/device.hpp"
 #include "vmm/virtio/disk_layouts.hpp"
@@ -19,18 +20,34 @@ inline constexpr u8 disk_job_count = max_queue_size + 1;
 class Disk final : public Device, public JobRunner<Disk, DiskRequest, disk_job_count> {
 public:
     /// `number` counts the guest's disks.
-    Disk(GuestMemory& memory, const GuestDisk& grant, unsigned number);
+    Disk(GuestMemory& memory, const GuestDisk& grant, unsigned number, u64 tsc_hz);
 
     Presence connect() override;
     bool is_idle() const override { return Drive::is_idle(); }
 
+    /// The host TSC value at which advance() is due, or `never`. When it moves forward, the disk
+    /// wakes vCPU 0.
+    u64 deadline() const { return batching_.deadline(); }
+    void advance(u64 now);
+
+    /// A guest that halts may be waiting for what it has asked for.
+    void note_halt() {
+        if (batching_.is_on())
+            return end_stream();
+        batching_.note_halt(0);
+    }
+
 private:
     friend JobRunner;
     using Device::memory_;
+    using JobRunner::advance;
 
     u64 read_device_configuration(u32 offset, unsigned size) override;
     void serve(unsigned queue) override;
     void abandon() override;
+    u32 gather();
+    void end_stream();
+    void resume_notifications();
 
     u8 next_job();
     bool decode(DiskRequest& job);
@@ -43,6 +60,8 @@ private:
 
     char serial_[disk::serial_size] = {};
     Stack unused_;
+    Batching batching_;
+    u32 taken_ = 0;  ///< Chains, since polling began or last looked.
 };
 
 static_assert(sizeof(Disk) <= GuestDisk::storage_size);

@@ -8,7 +8,7 @@ using block::Operation, block::Status;
 constexpr u32 in = 0, out = 1, flush = 4, get_id = 8, discard = 11, write_zeroes = 13;
 constexpr u8 ok = 0, io_error = 1, unsupported = 2, unanswered = 0xee;
 constexpr u16 writable = Descriptor::writable;
-constexpr u64 low = 1 * MiB, high = 4 * GiB, can_flush = bit(9);
+constexpr u64 low = 1 * MiB, high = 4 * GiB, can_flush = bit(9), microsecond = 1000;
 
 struct Header {
     u32 type, reserved;
@@ -67,6 +67,67 @@ struct Bench : DiskRig {
 };
 
 }  // namespace
+
+TEST_CASE_FIXTURE(Bench, "a stream of requests is polled until it ends, a halt or a reset") {
+    SUBCASE("event index") {}
+    SUBCASE("flag") {
+        driver.start(Driver::event_index);
+    }
+    u16 number = 0;
+    auto notifications_in_stream = [&](unsigned count, u64 gap) {
+        unsigned notifications = 0;
+        for (; count != 0; --count, ++number) {
+            disk->advance(now += gap);
+            offer(number, in, number, {{low, 512, writable}});
+            if (driver.is_awaited()) {
+                ++notifications;
+                driver.notify();
+            }
+        }
+        return notifications;
+    };
+
+    now += 1000 * microsecond;
+    CHECK(notifications_in_stream(4, 20 * microsecond) == 4);
+    CHECK(std::exchange(is_signalled, false));
+    CHECK(notifications_in_stream(9, 10 * microsecond) == 0);
+    CHECK(fetch() == 4);
+    CHECK(notifications_in_stream(3, 10 * microsecond) == 0);
+    CHECK(fetch() == 13);
+    disk->note_halt();
+    CHECK(fetch() == 16);
+    CHECK(disk->deadline() == never);
+
+    CHECK(notifications_in_stream(8, 20 * microsecond) <= 4);
+    while (disk->deadline() != never)
+        disk->advance(now = disk->deadline());
+    CHECK(fetch() == 24);
+    CHECK(notifications_in_stream(2, 10'000 * microsecond) == 2);
+    CHECK(fetch() == 26);
+
+    CHECK(notifications_in_stream(4, 20 * microsecond) <= 4);
+    CHECK(disk->deadline() != never);
+    run();
+    driver.start();
+    CHECK(disk->deadline() == never);
+    CHECK(perform(flush, 0) == ok);
+}
+
+TEST_CASE_FIXTURE(Bench, "one request at a time on a fast disk is seldom kept until a halt") {
+    unsigned delays = 0;
+    for (unsigned count = 0; count < 1000; ++count, now += 10 * microsecond) {
+        offer(0, flush, 0);
+        if (driver.is_awaited()) {
+            driver.notify();
+        } else {
+            ++delays;
+            disk->note_halt();
+        }
+        run();
+        REQUIRE(driver.take_used());
+    }
+    CHECK(delays == 4);
+}
 
 TEST_CASE("a disk tells its size, limits and name") {
     Bench bench({.unit = {2 * MiB, 4096, 0, 128 * KiB + 512, 64 * KiB, 0}});
@@ -180,7 +241,7 @@ TEST_CASE_FIXTURE(Bench, "an answer that comes at once needs no signal") {
         while (fetch())
             answer();
     };
-    for (unsigned round = 0; round < 3; ++round) {
+    for (unsigned round = 0; round < 3; ++round, now += 1000 * microsecond) {
         send(flush, 0);
         CHECK(driver.take_used());
         CHECK(!is_signalled);

@@ -39,7 +39,7 @@ Rig::Rig(const Setup& wanted)
         drive = &controller->add_port(memory, grant, 0);
         chipset.pci().attach(ahci_slot, *controller);
     } else {
-        disk = std::make_unique<virtio::Disk>(memory, grant, 0);
+        disk = std::make_unique<virtio::Disk>(memory, grant, 0, 1'000'000'000);
         drive = disk.get();
     }
     require(drive->connect() == Drive::Presence::awaited, "a disk waits for blksvc");
