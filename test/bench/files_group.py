@@ -17,15 +17,15 @@ from shells import Shell
 from workloads import COMPARED, Group, Rounds
 
 MOST_FOR_COMPILE = 20_000_000_000
+KVM_SETTING = "native, iothread"  # The cheapest for sysbench and for SQLite.
 ROOT = "/mnt"
 SYSBENCH = "sysbench fileio --file-num=8 --file-total-size=8M --file-extra-flags=direct"
-RANDOM_IO = f"{SYSBENCH} --file-test-mode=rndrw --threads=4 --time=0 --rand-seed=1"
+RANDOM_IO = f"{SYSBENCH} --file-test-mode=rndrw --threads=20 --time=0 --rand-seed=1"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Workload(workloads.Workload):
     rounds: Callable[[Shell], Rounds]
-    kvm_setting: str = "native, main loop"
 
 
 def in_root(command: str) -> str:
@@ -40,7 +40,7 @@ def compile_rounds(shell: Shell) -> Rounds:
     )
     while True:
         shell.run(cold)
-        with shell.serving(f"{make} -j4 CFLAGS=-O0 bzip2"):
+        with shell.serving(f"{make} -j4 CFLAGS=-O0 bzip2 >/dev/null"):
             instructions, log = shell.count("go", MOST_FOR_COMPILE)
         shell.run(check)
         yield Round.of(1, instructions, log)
@@ -51,7 +51,7 @@ def sysbench_rounds(shell: Shell) -> Rounds:
     shell.run(in_root(f"{SYSBENCH} --validate prepare >/dev/null"))
     shell.run(in_root(f"{RANDOM_IO} --validate --events=100 run >/dev/null"))
     done = 'grep -q "total number of events: *$line$"'
-    yield from shell.differences(in_root(f"{RANDOM_IO} --events=$line run | {done}"), 500)
+    yield from shell.differences(in_root(f"{RANDOM_IO} --events=$line run | {done}"), 2000)
 
 
 def sqlite_rounds(shell: Shell) -> Rounds:
@@ -87,19 +87,16 @@ def fill(build: Build, root: Path) -> None:
 
 @contextlib.contextmanager
 def boot(build: Build, system: str) -> Iterator[Callable[[Workload], Rounds]]:
-    def rounds(workload: Workload) -> Rounds:
-        number = [*KVM_SETTINGS].index(workload.kvm_setting) if system == "kvm" else 0
-        device = disk_systems.devices(system)[number]
-        shell.run(f"umount {ROOT} 2>/dev/null; mount -o noatime,noinit_itable {device} {ROOT}")
-        return workload.rounds(shell)
-
+    number = [*KVM_SETTINGS].index(KVM_SETTING) if system == "kvm" else 0
+    device = disk_systems.devices(system)[number]
     with disk_systems.disk_of(build, lambda root: fill(build, root)) as disk:
         machine = Machine(disks=[disk], arguments=shells.WITHOUT_CODE)
         mode = "direct" if system == "cairn" else system
         with disk_systems.shell_on(build, mode, machine) as shell:
             # The emulator would translate a library anew for each address that it is given.
             shell.run(f"{NO_SCHEDULER} && sysctl -qw kernel.randomize_va_space=0")
-            yield rounds
+            shell.run(f"mount -o noatime,noinit_itable {device} {ROOT}")
+            yield lambda workload: workload.rounds(shell)
 
 
 SYSTEMS = (*COMPARED, "bounce")

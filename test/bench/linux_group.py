@@ -12,13 +12,16 @@ from systems import COUNTED_COMMAND_LINE, Linux
 from tracing import GdbStub
 from workloads import Group, Rounds, Workload
 
-# Bare Linux would otherwise spin to measure clocks, whose rates a hypervisor tells its guest.
-COMMAND_LINE = f"{COUNTED_COMMAND_LINE} tsc_early_khz=1000000 no_timer_check nokaslr"
+# Bare Linux would otherwise spin to measure clocks, whose rates a hypervisor tells its guest, and
+# KVM's guest would probe 255 empty PCI buses.
+COMMAND_LINE = f"{COUNTED_COMMAND_LINE} tsc_early_khz=1000000 no_timer_check pci=lastbus=0 nokaslr"
 
 # The machine's ACPI timer, where SeaBIOS puts it. It wraps after 4.7 seconds.
 TIMER_PORT, TIMER_HERTZ, TIMER_RANGE = 0x608, 3_579_545, 1 << 24
 IDLE_SECONDS = 2
 WAKE_UPS = 1000
+ENDS_OF_BOOT = ("x86_64_start_kernel", "run_init_process")
+MOST_FOR_SYMBOLS = 5_000_000_000
 
 IDLE = Workload(name="idle", title="Idle", operation="second")
 BOOT = Workload(name="boot", title="Linux, from entry to init", operation="boot")
@@ -40,9 +43,11 @@ def idle_rounds(shell: Shell) -> Rounds:
         yield Round.of(seconds, after - before, shell.probe.new_log())
 
 
-def address_of(shell: Shell, function: str) -> int:
-    shell.run(f"grep -m1 ' {function}$' /proc/kallsyms")
-    return int(shell.probe.expect(shell.channel, r"(\w{16}) [tT] ")[1], 16)
+def ends_of_boot(shell: Shell) -> list[int]:
+    """The addresses of those functions, which `nokaslr` keeps from boot to boot."""
+    shell.run(f"grep -Fw -e {' -e '.join(ENDS_OF_BOOT)} /proc/kallsyms", MOST_FOR_SYMBOLS)
+    found = (shell.probe.expect(shell.channel, rf"(\w{{16}}) . {name}") for name in ENDS_OF_BOOT)
+    return [int(each[1], 16) for each in found]
 
 
 def run_to(stub: GdbStub, address: int) -> None:
@@ -52,7 +57,7 @@ def run_to(stub: GdbStub, address: int) -> None:
 
 def boot_rounds(shell: Shell) -> Rounds:
     """Firmware, loaders and the kernel's unpacking, which differ, come before the count."""
-    kernel, init = (address_of(shell, name) for name in ("x86_64_start_kernel", "run_init_process"))
+    kernel, init = ends_of_boot(shell)
     while True:
         shell.probe.ask("set-action", {"reboot": "reset"})
         with shell.probe.debugger() as stub:
