@@ -97,8 +97,8 @@ public:
     /// The switch calls this once `deadline` has come.
     virtual void run_timers(u64 now) = 0;
 
-    /// If any guest has sockets, this gives each a turn, in each round. Returns when the next are
-    /// due.
+    /// If any guest has sockets, this is called in each round, with the badges that have signalled.
+    /// Returns when to call again.
     virtual u64 serve_sockets(u64 now, u64 signals) = 0;
 
     /// By the TSC. Any of the calls may change it.

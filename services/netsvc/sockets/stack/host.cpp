@@ -160,7 +160,8 @@ void Host::tick(u64 now) {
     }
     constexpr Address global{0x20, 0};  // 2000::, which is closer to those than to local ones.
     for (Space* space : spaces()) {
-        space->reassembly.tick();
+        if (space->reassembly.tick())
+            space->ask_for_turn();  // Its streams may be waiting for that memory.
         space->control.address6 = space->interface.source_for(global, now).bytes();
     }
 }
@@ -447,6 +448,7 @@ bool Host::take_later_fragment(const Packet& packet, Incoming incoming,
 
 void Host::assemble(const Packet& packet, Incoming incoming, const Reassembly::Fragment& fragment,
                     Space& owner) {
+    owner.ask_for_turn();  // As in `tick`.
     if (auto size = owner.reassembly.add(fragment, scratch_)) {
         incoming.bytes = {scratch_, *size};
         incoming.is_verified = false;

@@ -45,14 +45,17 @@ public:
         return size;
     }
 
-    /// With the gateway's.
-    void tick() {
+    /// With the gateway's. Returns whether it has given one up.
+    bool tick() {
+        bool is_over = false;
         for (Puzzle& puzzle : puzzles_) {
+            is_over |= puzzle.ticks_left == 1;
             if (puzzle.ticks_left == 1)
                 give_up(puzzle);
             else if (puzzle.ticks_left != 0)
                 --puzzle.ticks_left;
         }
+        return is_over;
     }
 
 private:

@@ -16,7 +16,7 @@ public:
     public:
         Visit(Space& space, u64 time) : space_(space) {
             space.now = time;
-            space.agenda_.add(space.number_);
+            space.ask_for_turn();
             space.tcp.enter();
         }
         Visit(const Visit&) = delete;
@@ -37,6 +37,8 @@ public:
         Visit visit(*this, time);
         sockets_ = tcp.sockets = &parts.start_sockets(*this);
     }
+
+    void ask_for_turn() { agenda_.add(number_); }
 
     u64 serve(u64 time) {
         Visit visit(*this, time);
