@@ -99,7 +99,7 @@ LOADS = [
 
 @contextlib.contextmanager
 def serving(build: Build, system: System, load: Load) -> Iterator[Callers]:
-    """Gives the clients of a fresh server, after a round that warms it up."""
+    """Gives the clients of a fresh server, after two rounds that warm it up."""
     server = load.server
     start = f"{server.program} {server.options} && until [ -s {PID_FILE} ]; do sleep 0.1; done"
     system.run(start, MOST_FOR_START)
