@@ -107,12 +107,20 @@ def under_cairn(image: Path, machine: Machine) -> Iterator[Shell]:
 def without_devices(
     build: Build, system: str, linux: Linux, cpus: int = 1
 ) -> AbstractContextManager[Shell]:
-    """Only guests have more than one CPU."""
+    """Only guests have more than one CPU, or the virtio-rng that Cairn gives to each."""
     machine = Machine(arguments=WITHOUT_CODE)
     if system == "bare":
         return bare(linux, machine)
     if system == "kvm":
-        return under_kvm(kvm.host(build, linux, [], [f"-smp {cpus}"]), machine)
+        return under_kvm(
+            kvm.host(
+                build,
+                linux,
+                [],
+                [f"-smp {cpus}", "-device virtio-rng-pci,disable-legacy=on,modern-pio-notify=on"],
+            ),
+            machine,
+        )
     return under_cairn(
         systems.linux_guest_image(build, "linux", [], f"cpus={cpus}", linux), machine
     )

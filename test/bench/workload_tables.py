@@ -86,7 +86,8 @@ def verdicts_table(results: Sequence[Result]) -> str:
         [
             each.workload.title,
             *(each.added("kvm"), each.added("cairn"), each.share("cairn"), each.share("bounce")),
-            *map(verdict, (each.adds_half(), each.has_fewer_instructions())),
+            verdict(each.adds_half()) if each.share("cairn") else None,
+            verdict(each.has_fewer_instructions()),
             each.exits_verdict(),
         ]
         for each in compared(results)
@@ -166,7 +167,7 @@ def misses(results: Sequence[Result]) -> Iterator[str]:
             yield f"{each.workload.title}: Cairn needs no fewer instructions than KVM"
         if not each.has_no_more_exits():
             yield f"{each.workload.title}: Cairn needs more exits than KVM"
-        if not each.adds_half():
+        if each.share("cairn") and not each.adds_half():
             yield f"{each.workload.title}: Cairn adds over {SHARE_TARGET:.0%} of what KVM adds"
     for title, speed, target in against_bare(results):
         if speed <= target:
