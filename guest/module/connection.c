@@ -276,7 +276,7 @@ bool cairn_stream_flush(struct cairn_socket* self) {
     return true;
 }
 
-/// Without `sendpage` and `splice_read`, the kernel splices by way of `sendmsg` and `recvmsg`.
+/// Without `splice_read`, the kernel splices by way of `recvmsg`.
 const struct proto_ops cairn_stream_operations = {
     .family = PF_INET,
     .owner = THIS_MODULE,
@@ -294,6 +294,9 @@ const struct proto_ops cairn_stream_operations = {
     .setsockopt = cairn_setsockopt,
     .getsockopt = cairn_getsockopt,
     .sendmsg = cairn_stream_sendmsg,
+#ifdef MSG_SENDPAGE_NOTLAST  // Both went in Linux 6.5.
+    .sendpage = cairn_stream_sendpage,
+#endif
     .recvmsg = cairn_stream_recvmsg,
     .mmap = sock_no_mmap,
 };

@@ -135,6 +135,18 @@ int cairn_stream_sendmsg(struct socket* socket, struct msghdr* message, size_t s
     return size - msg_data_left(message) ?: sk_stream_error(sk, flags, error);
 }
 
+#ifdef MSG_SENDPAGE_NOTLAST
+/// As for Linux's TCP, the security modules are not asked again for each page of a splice.
+ssize_t cairn_stream_sendpage(struct socket* socket, struct page* page, int offset, size_t size,
+                              int flags) {
+    const struct kvec bytes = {page_address(page) + offset, size};
+    struct msghdr message = {.msg_flags = flags};
+
+    iov_iter_kvec(&message.msg_iter, WRITE, &bytes, 1, size);
+    return cairn_stream_sendmsg(socket, &message, size);
+}
+#endif
+
 int cairn_stream_take_acknowledgement(struct cairn_socket* self, u32 size) {
     if (!cairn_outbox_acknowledge(&self->stream.outbox, size))
         return -EPROTO;
