@@ -294,8 +294,10 @@ const struct proto_ops cairn_stream_operations = {
     .setsockopt = cairn_setsockopt,
     .getsockopt = cairn_getsockopt,
     .sendmsg = cairn_stream_sendmsg,
-#ifdef MSG_SENDPAGE_NOTLAST  // Both went in Linux 6.5.
+#ifdef MSG_SENDPAGE_NOTLAST  // Before Linux 6.5.
     .sendpage = cairn_stream_sendpage,
+#else
+    .splice_eof = cairn_stream_splice_eof,
 #endif
     .recvmsg = cairn_stream_recvmsg,
     .mmap = sock_no_mmap,

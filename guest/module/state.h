@@ -223,6 +223,7 @@ int cairn_stream_take_arrival(struct cairn_socket* listener, const struct cairn_
 int cairn_stream_sendmsg(struct socket* socket, struct msghdr* message, size_t size);
 ssize_t cairn_stream_sendpage(struct socket* socket, struct page* page, int offset, size_t size,
                               int flags);
+void cairn_stream_splice_eof(struct socket* socket);
 int cairn_stream_recvmsg(struct socket* socket, struct msghdr* message, size_t size, int flags);
 __poll_t cairn_stream_readiness(struct cairn_socket* self);
 int cairn_stream_take_data(struct cairn_socket* self, const u8* bytes, u32 size);

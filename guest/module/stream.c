@@ -145,6 +145,16 @@ ssize_t cairn_stream_sendpage(struct socket* socket, struct page* page, int offs
     iov_iter_kvec(&message.msg_iter, WRITE, &bytes, 1, size);
     return cairn_stream_sendmsg(socket, &message, size);
 }
+#else
+/// A splice has promised more than its file had.
+void cairn_stream_splice_eof(struct socket* socket) {
+    struct cairn_socket* self = cairn_socket_of(socket->sk);
+
+    cairn_lock();
+    if (!is_corked(self, 0))
+        cairn_flush(self);
+    cairn_unlock();
+}
 #endif
 
 int cairn_stream_take_acknowledgement(struct cairn_socket* self, u32 size) {

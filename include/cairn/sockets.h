@@ -93,10 +93,9 @@ enum cairn_request_type {
     CAIRN_CONFIGURE = 16,  ///< A `cairn_configure`.
 
     /// More of a stream: `extra` bytes, up to CAIRN_MAX_SEND, at offset `value` of the chunks.
-    /// While
-    /// any of a chunk's bytes are unacknowledged, only those that follow them may be sent from it,
-    /// on the same socket, and only until that has sent from another. Bytes cost least if they lie
-    /// together.
+    /// While any of a chunk's bytes are unacknowledged, only those that follow them may be sent
+    /// from it, on the same socket, and only until that has sent from another. Bytes cost least if
+    /// they lie together.
     CAIRN_SEND,
 
     /// A `cairn_datagram`. If it is refused, CAIRN_ERROR follows.

@@ -368,7 +368,7 @@ TEST_CASE_FIXTURE(Peer, "what lies together leaves as one frame, if the NIC cuts
     u64 before = vault.shown().counters.frames_in;
     send_ten();
     CHECK(vault.shown().counters.frames_in == before + frames);
-    CHECK((acknowledge(10).empty() && client->acknowledged == 10 * mss));
+    CHECK((acknowledge(9).empty() && client->acknowledged == 9 * mss));
 }
 
 TEST_CASE_FIXTURE(Peer, "one acknowledgement for a whole window doubles it") {

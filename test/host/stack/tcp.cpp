@@ -47,6 +47,25 @@ TEST_CASE_FIXTURE(Call, "a connection keeps its port through TIME-WAIT, and then
     CHECK(claim(safe(), CAIRN_TCP, ends.local.port));
 }
 
+TEST_CASE_FIXTURE(Call, "a connection that rests still times out while another is busy") {
+    open(far4);
+    connect(vault(), {far4, 444});
+    in(vault(), [&] {
+        connection->is_open = false;
+        tcp_close(connection->pcb);
+    });
+    SUBCASE("from one beat") {}
+    SUBCASE("from the next") {
+        pass(50 * millisecond);
+    }
+    ++theirs;
+    receive(next(ack));
+    pass(59 * second);
+    CHECK(connection->pcb);
+    pass(3 * second);
+    CHECK(!connection->pcb);
+}
+
 TEST_CASE_FIXTURE(Call, "an idle connection needs no timer") {
     open(far4);
     pass(second);

@@ -112,15 +112,20 @@ inline void narrow(tcp_seg& segment, u32 offset, u32 size) {
     segment.tcphdr->seqno = lwip_htonl(start_of(segment) + offset);
 }
 
-/// If a segment is large, it loses what the peer has acknowledged, and what lies more than `reach`
-/// past that becomes the next. It keeps at least `mss` bytes, and all if memory is short.
-inline void cut(tcp_pcb& pcb, tcp_seg& segment, u32 reach) {
+/// If a segment is large, this gives back what the peer has acknowledged of it.
+inline void trim(tcp_pcb& pcb, tcp_seg& segment) {
     if (segment.len > pcb.mss && TCP_SEQ_LT(start_of(segment), pcb.lastack)) {
         u16 taken = u16(pcb.lastack - start_of(segment));
         narrow(segment, taken, segment.len - taken);
         pcb.snd_buf += taken;
         pcb.sent(pcb.callback_arg, &pcb, taken);
     }
+}
+
+/// Trims a segment. What lies more than `reach` past the last acknowledgement becomes the next. It
+/// keeps at least `mss` bytes, and all if memory is short.
+inline void cut(tcp_pcb& pcb, tcp_seg& segment, u32 reach) {
+    trim(pcb, segment);
     u32 room = reach - std::min(reach, start_of(segment) - pcb.lastack);
     u32 size = std::max<u32>(room - room % pcb.mss, pcb.mss);
     if (segment.len > std::max(room, size) &&

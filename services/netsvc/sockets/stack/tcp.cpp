@@ -293,6 +293,8 @@ void Tcp::follow_up(Connection& connection, tcp_state before, u32 acknowledged, 
     // lwIP repeats a segment at the third duplicate, and so has not done that yet.
     if (pcb.dupacks != 0 || connection.is_recovering)
         segments::single_out(pcb);
+    else if (pcb.unacked && !pcb.unacked->next)
+        segments::trim(pcb, *pcb.unacked);  // It may be all of the sender's buffer.
 
     // lwIP alone would wait for a timeout after the second loss in a window (RFC 6582,
     // section 3.2).
@@ -466,9 +468,11 @@ void Tcp::run_timers() {
             tcp_output(&connection);
         }
 
-        // So idle connections, however many, are looked at once a second at most.
+        // So idle connections, however many, are looked at once a second at most. One that rested
+        // after a fast beat could be roused for ever at beats in which lwIP's slow timer is not
+        // due.
         u32 left = idle_ticks(connection);
-        if (left < ticks_per_second || connection.is_waiting) {
+        if (left < ticks_per_second || connection.is_waiting || !is_slow) {
             idle = std::min(idle, left);
             return;
         }
