@@ -148,8 +148,10 @@ class Recording:
     @functools.cached_property
     def _programs(self) -> dict[int, Site]:
         """By their fingerprints."""
-        names = (path.name for path in (self._build.folder / "boot").iterdir())
-        programs = [(name, self._build.product(f"cairn/{name}")) for name in names]
+        folder = self._build.folder
+        # Not all that goes into an image is a component, with a file that has its symbols.
+        paths = (folder / "cairn" / path.name for path in (folder / "boot").iterdir())
+        programs = [(path.name, path) for path in paths if path.is_file()]
         for owner, path in self._own.items():
             is_component = isinstance(owner, Component)
             programs.append(("component" if is_component else f"driver {owner.name}", path))
