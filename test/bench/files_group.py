@@ -16,7 +16,7 @@ from disk_systems import KVM_SETTINGS, NO_SCHEDULER
 from shells import Shell
 from workloads import COMPARED, Group, Rounds
 
-MOST_FOR_COMPILE = 20_000_000_000
+MOST_FOR_COMPILE = 5_000_000_000
 KVM_SETTING = "native, iothread"  # The cheapest for sysbench and for SQLite.
 ROOT = "/mnt"
 SYSBENCH = "sysbench fileio --file-num=8 --file-total-size=8M --file-extra-flags=direct"

@@ -129,7 +129,10 @@ class Probe:
             connection.connect(str(path))
             connection.settimeout(PATIENCE_SECONDS)
             stub = GdbStub(connection)
-            yield stub
+            try:
+                yield stub
+            except TimeoutError:
+                raise BenchError("the system does not reach its breakpoint") from None
             stub.ask("D")
         self.monitor("gdbserver none")
 
