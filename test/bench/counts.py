@@ -45,7 +45,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Log:
-    """What the emulator has noted during a stretch. Only a profiled system has any counts."""
+    """What the emulator has noted during a stretch."""
 
     exits: Counter[str]
     excused: int  # KVM's EOIs, which are not among the exits.

@@ -136,13 +136,13 @@ def break_down(build: Build, title: str, profile: Profile) -> Breakdown:
 
 
 def measure_bare(build: Build, figures: Figures) -> None:
-    with net_systems.bare(linux(build), profiled=True) as system, system.using_nic(0):
+    with net_systems.bare(linux(build)) as system, system.using_nic(0):
         for workload in WORKLOADS:
             measure_workload(system, "bare", workload, figures)
 
 
 def measure_kvm(build: Build, figures: Figures) -> None:
-    boot = partial(net_systems.under_kvm, build, linux(build), profiled=True)
+    boot = partial(net_systems.under_kvm, build, linux(build))
     kvm.persist(boot, partial(continue_kvm, figures=figures))
 
 

@@ -81,8 +81,8 @@ def wired(
         yield System(shell.probe, shell.channel, wire=Wire(shell.probe, ours))
 
 
-def bare(guest: Linux, *, profiled: bool = False) -> AbstractContextManager[System]:
-    return wired(partial(shells.bare, guest, profiled=profiled))
+def bare(guest: Linux) -> AbstractContextManager[System]:
+    return wired(partial(shells.bare, guest))
 
 
 def kvm_host(build: Build, guest: Linux) -> Linux:
@@ -108,10 +108,8 @@ def kvm_host(build: Build, guest: Linux) -> Linux:
     return kvm.host(build, guest, commands, devices)
 
 
-def under_kvm(
-    build: Build, guest: Linux, *, profiled: bool = False
-) -> AbstractContextManager[System]:
-    return wired(partial(shells.under_kvm, kvm_host(build, guest), profiled=profiled))
+def under_kvm(build: Build, guest: Linux) -> AbstractContextManager[System]:
+    return wired(partial(shells.under_kvm, kvm_host(build, guest)))
 
 
 def in_guest(image: Path, nic: str = COMPARED_NIC) -> AbstractContextManager[System]:

@@ -19,7 +19,7 @@ from cairn import emulator
 from cairn.build import find_build
 from cairn.emulator import Emulator, Machine
 from cairn.pvh import unpacked_kernel
-from cairn.recording import Counts, Recording, record
+from cairn.recording import Recording, record
 from cairn.wire import Decoder, Text
 from counts import Log
 from systems import FAILURE, PATIENCE_SECONDS, BenchError, Linux
@@ -40,7 +40,7 @@ class Probe:
         running: Emulator,
         qmp: TextIO,
         log: Path,
-        recording: Recording | None,
+        recording: Recording,
         hosts_kvm: bool,
     ) -> None:
         self.heard: dict[str, str] = {}
@@ -169,27 +169,24 @@ class Probe:
             log.seek(self._logged)
             text = log.read()
         self._logged += len(text)
-        if not self._recording:
-            return Log.of(text, Counts, hosts_kvm=self._hosts_kvm)
         start, self._recorded = self._recorded, self._recording.snapshot()
         counts = functools.partial(self._recording.counts, start, self._recorded)
         return Log.of(text, counts, hosts_kvm=self._hosts_kvm)
 
 
 @contextlib.contextmanager
-def boot(system: Path | Linux, machine: Machine, *, profiled: bool = False) -> Iterator[Probe]:
-    """Cairn is always profiled."""
-    profiled |= isinstance(system, Path)
+def boot(system: Path | Linux, machine: Machine) -> Iterator[Probe]:
+    """Each system runs with the profiler, which slows the CPU and so makes devices seem faster."""
     with (
         tempfile.TemporaryDirectory(prefix="cairn-") as folder,
         socket.socket(socket.AF_UNIX) as listener,
-        record(find_build()) if profiled else contextlib.nullcontext() as recording,
+        record(find_build()) as recording,
     ):
         listener.bind(f"{folder}/qmp")
         listener.listen()
         listener.settimeout(PATIENCE_SECONDS)
         arguments = ["-qmp", f"unix:{folder}/qmp", "-D", f"{folder}/log", *machine.arguments]
-        arguments += recording.arguments if recording else []
+        arguments += recording.arguments
         image = system if isinstance(system, Path) else Path(folder, "no-disc")
         if isinstance(system, Linux):
             image.touch()

@@ -78,17 +78,17 @@ def answered(command: str) -> str:
 
 
 @contextlib.contextmanager
-def bare(linux: Linux, machine: Machine, *, profiled: bool = False) -> Iterator[Shell]:
+def bare(linux: Linux, machine: Machine) -> Iterator[Shell]:
     """With as much memory as a guest, since Linux sizes much by it."""
-    with probe.boot(linux, replace(machine, memory=GUEST_MEMORY), profiled=profiled) as running:
+    with probe.boot(linux, replace(machine, memory=GUEST_MEMORY)) as running:
         shell = Shell(running)
         shell.start()
         yield shell
 
 
 @contextlib.contextmanager
-def under_kvm(host: Linux, machine: Machine, *, profiled: bool = False) -> Iterator[Shell]:
-    with probe.boot(host, replace(machine, memory=HOST_MEMORY), profiled=profiled) as running:
+def under_kvm(host: Linux, machine: Machine) -> Iterator[Shell]:
+    with probe.boot(host, replace(machine, memory=HOST_MEMORY)) as running:
         running.expect("", PROMPT)
         running.say(kvm.START)
         shell = Shell(running)
