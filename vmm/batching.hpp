@@ -24,7 +24,8 @@ public:
     /// done half, since the other half keeps it busy while they travel.
     void note_backlog(u32 requests) { backlog_ = requests; }
 
-    /// It has sent a piece of a bulk transfer, which is in no hurry but comes at long gaps.
+    /// It has sent a piece of a bulk transfer, which is in no hurry but comes at long and uneven
+    /// gaps. So a short burst does not end such a stream, nor a slow one earn it a rest.
     void note_bulk() { is_bulk_ = true; }
 
     /// Returns whether polling begins.
@@ -46,8 +47,9 @@ public:
         bool keeps_pace = lag_ < interval_;
         if (keeps_pace && uses_of_gap_ != 0)
             return schedule(now);
+        bool has_paid = is_bulk_ && gathered_ >= gaps_in_a_stream;
         stop();
-        if (!keeps_pace && notifications != 0)
+        if (!keeps_pace && notifications != 0 && !has_paid)
             rest(now);
     }
 
@@ -61,7 +63,7 @@ public:
 
     /// Ends polling. `notifications` are as for a poll.
     void note_halt(u32 notifications) {
-        if (uses_of_gap_ == 0 || has_gathered_little(notifications))
+        if (uses_of_gap_ == 0 || (!is_bulk_ && has_gathered_little(notifications)))
             stop();
         deadline_ = never;
         streak_ = backlog_ = 0;

@@ -452,6 +452,26 @@ TEST_CASE_FIXTURE(Bench, "frames wait for half a backlog or a few of bulk, and a
     }
 }
 
+TEST_CASE_FIXTURE(Bench, "a bulk transfer stays polled through short bursts and a slow stretch") {
+    auto burst = [&](unsigned frames) {
+        notifications = 0;
+        stream(frames, 40 * microsecond, 32 * KiB);
+        count_sent();
+        return notifications;
+    };
+    CHECK(burst(8) == 4);
+    for (unsigned count = 0; count < 3; ++count) {
+        nic.note_halt();
+        CHECK(burst(2) == 1);
+    }
+    CHECK(burst(2) == 0);
+    nic.advance(now = nic.deadline());
+    CHECK(burst(1) == 0);
+    nic.advance(now = nic.deadline());
+    CHECK(nic.deadline() == never);
+    CHECK(burst(8) == 4);
+}
+
 TEST_CASE_FIXTURE(Bench, "a guest that waits for answers is seldom kept waiting") {
     unsigned delays = 0;
     SUBCASE("it halts") {
