@@ -3,18 +3,10 @@
 #pragma once
 
 #include <bit>
-#include <cairn/component.hpp>
+#include <cairn/service.hpp>
 #include <span>
 
 namespace cairn {
-
-/// A VMM signals blksvc with the badge of its first disk, and netsvc with that of the port. Socket
-/// clients count on from the last port. Clients that share a badge cost each other a look.
-inline constexpr u8 first_client_badge = 8;
-
-constexpr u8 client_badge(u64 client) {
-    return u8(first_client_badge + client % (badge_count - first_client_badge));
-}
 
 /// Signals for a service that is to look at all of its clients.
 inline constexpr u64 all_signals = ~u64{0};

@@ -1,6 +1,5 @@
 #include "root/networks.hpp"
 
-#include "lib/agenda.hpp"
 #include "root/machine.hpp"
 #include "root/network_plan.hpp"
 

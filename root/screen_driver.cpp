@@ -46,7 +46,7 @@ Result<void> ScreenDriver::furnish(Process& process, ServiceStart life) const {
     start.screen = screen;
     if (life.life == 1)
         direct::shown().copy(start.text, sizeof(start.text) - 1);
-    start.may_have_keyboard = has_keyboard_;
+    start.has_keyboard = has_keyboard_;
     if (has_keyboard_) {
         TRY(process.grant_ports(ps2::data_port, 1));
         TRY(process.grant_ports(ps2::command_port, 1));

@@ -1,6 +1,5 @@
 #include "root/storage.hpp"
 
-#include "lib/agenda.hpp"
 #include "root/machine.hpp"
 
 namespace cairn::root {

@@ -18,8 +18,8 @@ void component_main(Message*) {
         terminal.put(byte);
 
     Keymap keymap;
-    bool has_keyboard = start.may_have_keyboard && I8042(start.tsc_hz).start();
-    if (start.may_have_keyboard && !has_keyboard)
+    bool has_keyboard = start.has_keyboard && I8042(start.tsc_hz).start();
+    if (start.has_keyboard && !has_keyboard)
         log("the PS/2 controller does not answer, so nothing can be typed at the screen");
 
     RingReader to_show(console_channel().input, console_wakeup);

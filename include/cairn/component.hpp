@@ -265,8 +265,8 @@ struct SerialStart {
 struct ScreenStart {
     u64 tsc_hz;
     ScreenInfo screen;
-    bool may_have_keyboard;  ///< Otherwise the driver has no ports.
-    char text[16 * KiB];     ///< What the kernel and root have written so far, and a zero.
+    bool has_keyboard;    ///< Otherwise the driver has no ports.
+    char text[16 * KiB];  ///< What the kernel and root have written so far, and a zero.
 };
 
 /// The screen driver has these too.

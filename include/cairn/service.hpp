@@ -37,6 +37,14 @@ struct ServiceStart {
     u32 faults;  ///< How many earlier lives ended in a crash or a hang.
 };
 
+/// A VMM signals blksvc with the badge of its first disk, and netsvc with that of the port. Socket
+/// clients count on from the last port. Clients that share a badge cost each other a look.
+inline constexpr u8 first_client_badge = 8;
+
+constexpr u8 client_badge(u64 client) {
+    return u8(first_client_badge + client % (badge_count - first_client_badge));
+}
+
 /// Contiguous memory that both the CPU and devices reach.
 struct DmaRegion {
     Region cpu;

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import boots
-import crowd
+import crowd_group
 import disk
 import disk_tables
 import drivers
@@ -23,7 +23,7 @@ import net
 import net_tables
 import net_trusted
 import round_trips
-import servers
+import servers_group
 import starts
 import workload_chart
 import workload_tables
@@ -69,9 +69,9 @@ SUITE_PARTS = (*SUITES, *(f"{name}-{part}" for name in SUITES for part in SUITES
 
 GROUPS: list[workloads.Group[Any]] = [
     files_group.GROUP,
-    servers.GROUP,
+    servers_group.GROUP,
     *linux_group.GROUPS,
-    crowd.GROUP,
+    crowd_group.GROUP,
 ]
 WORKLOAD_PARTS = (
     "workloads",
