@@ -12,6 +12,8 @@ namespace cairn::netsvc {
 
 class Tcp {
 public:
+    static constexpr u32 ticks_per_second = 1000 / TCP_SLOW_INTERVAL;
+
     /// Smaller segments would let a peer spend much of the arena on few bytes.
     static constexpr u16 min_segment = 128;
 
