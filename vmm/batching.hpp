@@ -10,7 +10,7 @@ namespace cairn::vmm {
 /// guest stands still meanwhile, so no batch forms by itself. Polling begins when a guest sends in
 /// a stream, or with its first notification if its last halt ended one. It goes on until the guest
 /// has fallen an interval behind the pace that it had before, as one does that waits for answers.
-/// That guest is then left alone for a while. Times are the host's TSC.
+/// Unless polling has paid by then, that guest is left alone for a while. Times are the host's TSC.
 class Batching {
 public:
     explicit Batching(u64 tsc_hz) : shortest_(tsc_hz / most_polls_per_second) {}
@@ -47,9 +47,10 @@ public:
         bool keeps_pace = lag_ < interval_;
         if (keeps_pace && uses_of_gap_ != 0)
             return schedule(now);
-        bool has_paid = is_bulk_ && gathered_ >= gaps_in_a_stream;
+        if (uses_of_gap_ != 0 && has_paid())
+            return pause();
         stop();
-        if (!keeps_pace && notifications != 0 && !has_paid)
+        if (!keeps_pace && notifications != 0)
             rest(now);
     }
 
@@ -65,23 +66,36 @@ public:
     void note_halt(u32 notifications) {
         if (uses_of_gap_ == 0 || (!is_bulk_ && has_gathered_little(notifications)))
             stop();
-        deadline_ = never;
-        streak_ = backlog_ = 0;
+        pause();
+        backlog_ = 0;
     }
 
     /// Ends polling, and forgets that the guest has sent a stream.
     void stop() {
-        deadline_ = never;
-        streak_ = uses_of_gap_ = 0;
+        pause();
+        uses_of_gap_ = 0;
         is_bulk_ = false;
     }
 
 private:
     static constexpr u64 most_polls_per_second = 10'000, most_stretch = 10, intervals_of_rest = 32;
+    static constexpr u64 intervals_that_pay = 4;
     static constexpr u32 gaps_in_a_stream = 3, gaps_for_bulk = 8;
 
     /// A guest that has become faster must not be held to its old pace for long.
     static constexpr u32 most_uses_of_gap = 128;
+
+    /// Whether the one interval that the guest has lost is little beside what polling has gathered.
+    bool has_paid() const {
+        return is_bulk_ ? gathered_ >= gaps_in_a_stream
+                        : gathered_ * gap_ >= intervals_that_pay * interval_;
+    }
+
+    /// Ends polling until the next notification.
+    void pause() {
+        deadline_ = never;
+        streak_ = 0;
+    }
 
     u64 interval_for(u64 gap) const {
         u64 gaps = std::max(backlog_ / 2, is_bulk_ ? gaps_for_bulk : 0);

@@ -469,7 +469,30 @@ TEST_CASE_FIXTURE(Bench, "a bulk transfer stays polled through short bursts and 
     CHECK(burst(1) == 0);
     nic.advance(now = nic.deadline());
     CHECK(nic.deadline() == never);
-    CHECK(burst(8) == 4);
+    CHECK(burst(8) == 1);
+}
+
+TEST_CASE_FIXTURE(Bench, "a stream that falls behind is left alone, unless it has been long") {
+    unsigned frames = 0, notified = 0;
+    SUBCASE("a short one") {
+        frames = 30;
+        notified = 20;
+    }
+    SUBCASE("a long one") {
+        frames = 50;
+        notified = 1;
+    }
+    for (unsigned count = 0; count < frames; ++count) {
+        stream(1, 10 * microsecond);
+        count_sent();
+    }
+    while (nic.deadline() != never) {
+        stream(1, 0);
+        nic.advance(now = nic.deadline());
+    }
+    notifications = 0;
+    stream(20, 10 * microsecond);
+    CHECK(notifications == notified);
 }
 
 TEST_CASE_FIXTURE(Bench, "a guest that waits for answers is seldom kept waiting") {
