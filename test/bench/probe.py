@@ -31,6 +31,9 @@ QUIET_SECONDS = 0.002
 MOST_FOR_COMMAND = 500_000_000
 MOST_FOR_TURN = 30_000_000
 
+# One that runs fewer than these for so many seconds on end has lost a wake-up.
+IDLE_IN_A_SECOND, MOST_IDLE_SECONDS = 5_000_000, 30
+
 
 class Probe:
     """`heard` holds the text since `say` for each of Cairn's channels, and under "" all of it."""
@@ -98,16 +101,19 @@ class Probe:
             raise BenchError(f"{awaited} did not come after:\n{self.heard[''][-3000:]}")
 
     def await_output(self, most: int = MOST_FOR_COMMAND) -> None:
-        """Notices sooner than `expect` that the system spins."""
+        """Notices sooner than `expect` that the system spins or hangs."""
         self.await_readable(self._serial, most)
 
     def await_readable(self, source: socket.socket, most: int = MOST_FOR_TURN) -> None:
-        limit = self.instructions() + most
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        start = count = self.instructions()
+        idle_seconds = 0
         while source not in (ready := select.select([source, self._serial], [], [], 1)[0]):
             if ready:
                 self._hear("an answer")
-            elif self.instructions() > limit or time.monotonic() > deadline:
+                continue
+            last, count = count, self.instructions()
+            idle_seconds = idle_seconds + 1 if count - last < IDLE_IN_A_SECOND else 0
+            if count > start + most or idle_seconds > MOST_IDLE_SECONDS:
                 raise BenchError("the system has stopped answering")
 
     @contextlib.contextmanager
