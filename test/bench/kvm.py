@@ -18,7 +18,7 @@ from systems import GUEST_MEMORY, BenchError, Linux
 
 FIRMWARE = ("seabios/bios-256k.bin", "qemu/linuxboot_dma.bin", "qemu/pvh.bin", "qemu/kvmvapic.bin")
 START = "sh -e /start-kvm; echo FAILED'': QEMU ended\n"
-BOOTS = 4
+BOOTS = 10
 LARGE_PAGES = GUEST_MEMORY // (2 * MEBIBYTE)
 
 System = TypeVar("System")

@@ -32,7 +32,7 @@ MOST_FOR_COMMAND = 500_000_000
 MOST_FOR_TURN = 30_000_000
 
 # One that runs fewer than these for so many seconds on end has lost a wake-up.
-IDLE_IN_A_SECOND, MOST_IDLE_SECONDS = 5_000_000, 30
+IDLE_IN_A_SECOND, MOST_IDLE_SECONDS = 5_000_000, 15
 
 
 class Probe:
