@@ -66,7 +66,7 @@ def bystanders(build: Build, count: int, requests: int) -> Crowd:
     crowd.modules.append(build.component("netsvc", "network name=outside"))
     crowd.modules.append(Module(build.product(systems.GUEST), "file name=exits"))
     for name in (f"idler{number:02}" for number in range(count)):
-        line = f"guest name={name} memory=4M kernel=exits -- sleep"
+        line = f"guest name={name} memory=4M kernel=exits sockets=64 -- sleep"
         crowd.modules.extend([build.component("vmm", line), trusted_module(name, *programs.merged)])
         crowd.last_words[name] = "ready"
     return crowd

@@ -27,6 +27,7 @@ class Workload:
     kib: int
     depth: int
     iops: int = 0  # A limit on the emulated disk, or 0 for none.
+    requests: int = REQUESTS  # In the shorter run of a round.
 
     def __str__(self) -> str:
         return f"{self.kib} KiB, depth {self.depth}{', slow' if self.iops else ''}"
@@ -36,7 +37,8 @@ class Workload:
 
 
 # Left alone, the disk often answers before Linux has gone idle, which spares it waking up again.
-SLOW = Workload(kib=4, depth=1, iops=200)
+# The limit must be far below what the emulator gets done under KVM, or only the others would wait.
+SLOW = Workload(kib=4, depth=1, iops=50, requests=48)
 FAST = [Workload(kib, depth) for kib in (4, 128) for depth in (1, 32)]
 WORKLOADS = [*FAST, SLOW]
 ONE_AT_A_TIME = [each for each in FAST if each.depth == 1]
@@ -68,8 +70,8 @@ class Figures:
 
 def measure_round(client: Shell, workload: Workload, disk: int) -> Round:
     limit_disk(client, workload.iops)
-    once, twice = (workload.command(count, disk) for count in (REQUESTS, 2 * REQUESTS))
-    taken = client.difference(once, twice, REQUESTS)
+    once, twice = (workload.command(times * workload.requests, disk) for times in (1, 2))
+    taken = client.difference(once, twice, workload.requests)
     limit_disk(client, 0)
     return taken
 
