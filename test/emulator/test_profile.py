@@ -36,7 +36,13 @@ def small(name, kernel, cmdline, **keys):
 def ended_by(number, *arguments):
     """A `cairn profile` that gets this signal after the block."""
     command = [BUILD / "bin/cairn", "profile", *arguments]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        # A shell's background job ignores SIGINT, and the command would keep to that.
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as process:
         session = Session(process.stdout.fileno(), process.stdin.fileno(), process.wait)
         try:
             yield session

@@ -412,7 +412,7 @@ def test_the_guests_kernel_has_nothing_to_complain_about(site):
 
 def flows(frames, mac):
     """All that this NIC has sent, but for what it takes to keep its addresses."""
-    found = set()
+    found, begun = set(), set()
     for frame in (each for each in frames if each[6:12] == mac):
         kind, packet = frame[12:14], frame[14:]
         if kind == b"\x08\x06":
@@ -421,6 +421,13 @@ def flows(frames, mac):
                 found.add(("ARP", packet[24:28]))
         elif kind == b"\x08\x00":
             source, target = map(socket.inet_ntoa, (packet[12:16], packet[16:20]))
+            # QEMU 7.2's e1000e cuts a large TCP segment into IP fragments. Only the first has ports.
+            name = (source, target, packet[4:6], packet[9])
+            if int.from_bytes(packet[6:8]) & 0x1FFF:
+                if name not in begun:
+                    found.add(("fragment", frame))
+                continue
+            begun.add(name)
             source_port, port = struct.unpack_from("!HH", packet, (packet[0] & 15) * 4)
             if (packet[9], source_port, port) != (socket.IPPROTO_UDP, 68, 67):
                 own_port = source_port if port == OTHER_PORT else None
