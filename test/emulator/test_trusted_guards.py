@@ -421,7 +421,7 @@ def flows(frames, mac):
                 found.add(("ARP", packet[24:28]))
         elif kind == b"\x08\x00":
             source, target = map(socket.inet_ntoa, (packet[12:16], packet[16:20]))
-            # QEMU 7.2's e1000e cuts a large TCP segment into IP fragments. Only the first has ports.
+            # QEMU 7.2's e1000e cuts large segments into IP fragments. Only the first has ports.
             name = (source, target, packet[4:6], packet[9])
             if int.from_bytes(packet[6:8]) & 0x1FFF:
                 if name not in begun:
