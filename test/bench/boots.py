@@ -50,9 +50,11 @@ def kernel_entry(kernel: Path) -> int:
     return Program(kernel).address_of("start_kernel")
 
 
-def count_boot(build: Build, image: Path, last_words: Mapping[str, str]) -> tuple[int, Log]:
+def count_boot(
+    build: Build, image: Path, last_words: Mapping[str, str], memory: int = Machine.memory
+) -> tuple[int, Log]:
     """The instructions and exits until each of these guests has said that, and all is at rest."""
-    with probe.boot(image, Machine(arguments=["-S"])) as system:
+    with probe.boot(image, Machine(memory=memory, arguments=["-S"])) as system:
         with system.debugger() as stub:
             stub.ask(f"Z1,{kernel_entry(build.product('cairn/kernel')):x},1")
             stub.ask("c")

@@ -21,6 +21,7 @@ from counts import Round
 
 OPERATIONS = 1000  # Of all guests together, in the shorter of a round's two boots.
 ANSWERED = "answered\n"
+MEMORY = 4 << 30  # The kernel's pool grows with it, and must hold all those VMMs' quotas.
 DISK_SIZE = 64 * 1024
 
 
@@ -66,7 +67,7 @@ def bystanders(build: Build, count: int, requests: int) -> Crowd:
     crowd.modules.append(build.component("netsvc", "network name=outside"))
     crowd.modules.append(Module(build.product(systems.GUEST), "file name=exits"))
     for name in (f"idler{number:02}" for number in range(count)):
-        line = f"guest name={name} memory=4M kernel=exits sockets=64 -- sleep"
+        line = f"guest name={name} memory=4M kernel=exits -- sleep"
         crowd.modules.extend([build.component("vmm", line), trusted_module(name, *programs.merged)])
         crowd.last_words[name] = "ready"
     return crowd
@@ -89,7 +90,7 @@ def rounds(build: Build, workload: Workload) -> workloads.Rounds:
     images = [image_of(build, workload, times * OPERATIONS) for times in (1, 2)]
     while True:
         (once, fewer), (twice, more) = (
-            boots.count_boot(build, image, last_words) for image, last_words in images
+            boots.count_boot(build, image, last_words, MEMORY) for image, last_words in images
         )
         yield Round.of(OPERATIONS, twice - once, more - fewer)
 
