@@ -17,6 +17,7 @@ MODES = ("direct", "bounce")
 SYSTEMS = ("bare", "kvm", "assigned", *MODES)
 SERVICES = ("nvme", "blksvc")
 REQUESTS = 256
+KILL_ATTEMPTS = 5
 
 # The others run now and then, on a timer or for the client's output, and never see a request.
 ON_THE_PATH = ("kernel", "vmm", *SERVICES)
@@ -120,24 +121,30 @@ def kill_under_load(client: Shell, service: str) -> kills.Kill:
     """Gives an upper bound on the instructions until I/O resumes, and the milliseconds of a reset.
 
     The client hears of the kill only after the console has. It then waits for all of its writes
-    under way, and for one more, which cannot have begun before.
+    under way, and for one more, which cannot have begun before. If its answer is here as soon as
+    root's line, as on a busy host, their order is not known, and the kill is tried again.
     """
     probe, load = client.probe, Workload(kib=4, depth=32)
+    is_in_order = False
 
     def resume() -> list[int]:
+        nonlocal is_in_order
         probe.expect("root", rf"{service}: killed")
-        if probe.heard.get(client.channel, "").count("ok\n") > 1:
-            raise BenchError(f"the guest was done before {service} was killed")
+        is_in_order = probe.heard.get(client.channel, "").count("ok\n") < 2
         probe.expect(client.channel, "ok\nok\n")
         probe.await_answer()
         if service != "nvme":
             return []
         return [int(probe.expect("root", r"left alone for (\d+) ms")[1])]
 
-    idle = probe.instructions_at_rest()
-    probe.say(f"{load.command(0, direction='w')}\n")
-    probe.await_instructions(idle + 5_000_000)
-    return kills.kill(probe, service, resume, then=f"{load.command(1, direction='w')}\n")
+    for _ in range(KILL_ATTEMPTS):
+        idle = probe.instructions_at_rest()
+        probe.say(f"{load.command(0, direction='w')}\n")
+        probe.await_instructions(idle + 5_000_000)
+        kill = kills.kill(probe, service, resume, then=f"{load.command(1, direction='w')}\n")
+        if is_in_order:
+            return kill
+    raise BenchError(f"the guest was always done before {service} was killed")
 
 
 def measure_recovery(client: Shell, service: str) -> Recovery:
